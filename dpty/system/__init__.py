@@ -1,0 +1,1 @@
+"""The operating system, one awkward mechanism to a module."""
