@@ -8,11 +8,16 @@ from pathlib import Path
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
+# libffi cannot pass a union by value. This struct is laid out, and passed, like libghostty's tagged ones.
+TAGGED_UNION = "typedef struct { int tag; uint64_t value; uint64_t unused; } DptyTagged;"
+
 
 class GenerateGhosttyAbi(BuildHookInterface):
     def initialize(self, version, build_data):
-        from pyghostty import ffi
+        from cffi import FFI
+        from pyghostty._cdef import CDEF
 
-        if not hasattr(ffi, "_assigned_source"):
-            ffi.set_source("dpty.screen._ghostty_abi", None)
+        ffi = FFI()
+        ffi.cdef(CDEF + TAGGED_UNION)
+        ffi.set_source("dpty.screen._ghostty_abi", None)
         ffi.emit_python_code(str(Path(self.root, "dpty/screen/_ghostty_abi.py")))

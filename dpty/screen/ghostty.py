@@ -1,0 +1,242 @@
+"""A thin wrapper of libghostty-vt's terminal. One thread at a time may use an instance."""
+
+from __future__ import annotations
+
+import os
+import sys
+from importlib.machinery import PathFinder
+
+from dpty.errors import DptyError
+from dpty.screen._ghostty_abi import ffi as ffi
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any
+
+# Where the fields of a packed cell start, as `ghostty_type_json` gives them.
+CONTENT_SHIFT, STYLE_SHIFT, WIDE_SHIFT, LINK_SHIFT = 2, 26, 42, 45
+
+
+class ScreenError(DptyError):
+    """libghostty refused a call."""
+
+
+def _load() -> Any:
+    package = PathFinder.find_spec("pyghostty")
+    if package is None or package.origin is None:
+        raise ScreenError("pyghostty is not installed; reinstall dpty")
+    name = "libghostty-vt.dylib" if sys.platform == "darwin" else "libghostty-vt.so"
+    return ffi.dlopen(os.path.join(os.path.dirname(package.origin), "_lib", name))
+
+
+lib = _load()
+_grid_ref = ffi.cast(
+    "GhosttyResult(*)(GhosttyTerminal, DptyTagged, GhosttyGridRef*)",
+    ffi.addressof(lib, "ghostty_terminal_grid_ref"),
+)
+_scroll_viewport = ffi.cast(
+    "void(*)(GhosttyTerminal, DptyTagged)", ffi.addressof(lib, "ghostty_terminal_scroll_viewport")
+)
+
+
+def check(result: int) -> None:
+    if result:
+        raise ScreenError(f"the screen model failed with code {result}")
+
+
+def sized(ctype: str) -> Any:
+    """A new struct whose `size` field tells libghostty which version of it we hold."""
+    return ffi.new(f"{ctype}*", {"size": ffi.sizeof(ctype)})
+
+
+def string(value: Any) -> bytes:
+    return bytes(ffi.buffer(value.ptr, value.len)) if value.len else b""
+
+
+def _owned(create: Any, ctype: str, free: Any, *arguments: Any) -> Any:
+    handle = ffi.new(f"{ctype}*")
+    check(create(ffi.NULL, handle, *arguments))
+    return ffi.gc(handle[0], free)
+
+
+def _allocated(produce: Any, source: Any) -> bytes:
+    pointer, length = ffi.new("uint8_t**"), ffi.new("size_t*")
+    check(produce(source, ffi.NULL, pointer, length))
+    data = bytes(ffi.buffer(pointer[0], length[0])) if length[0] else b""
+    lib.ghostty_free(ffi.NULL, pointer[0], length[0])
+    return data
+
+
+class Terminal:
+    """Rows are numbered from the top of the scrollback, except the cursor's."""
+
+    def __init__(self, handle: Any) -> None:
+        self.handle = handle
+
+    @staticmethod
+    def create(cols: int, rows: int) -> Terminal:
+        return Terminal(_owned(lib.ghostty_terminal_new, "GhosttyTerminal", lib.ghostty_terminal_free, cols, rows))
+
+    def copy(self, *, history: bool) -> Terminal:
+        """A twin to question destructively. Without `history` it may lack the older scrollback."""
+        snapshot = _allocated(lib.ghostty_snapshot_encode_alloc, self.handle)
+        decoder = _owned(
+            lib.ghostty_snapshot_decoder_new_buf,
+            "GhosttySnapshotDecoder",
+            lib.ghostty_snapshot_decoder_free,
+            snapshot,
+            len(snapshot),
+        )
+        decode = lib.ghostty_snapshot_decoder_decode if history else lib.ghostty_snapshot_decoder_ready
+        handle = ffi.new("GhosttyTerminal*")
+        check(decode(decoder, handle))
+        ffi.release(decoder)
+        return Terminal(ffi.gc(handle[0], lib.ghostty_terminal_free))
+
+    def write(self, data: bytes) -> None:
+        lib.ghostty_terminal_vt_write(self.handle, data, len(data))
+
+    def finish_sequence(self, data: bytes) -> int:
+        """Write only what completes the sequence in progress; returns how many bytes that took."""
+        used = ffi.new("size_t*")
+        unfinished = lib.ghostty_terminal_vt_write_until_ground(self.handle, data, len(data), used)
+        return len(data) if unfinished else int(used[0])
+
+    def unfinished_sequence(self) -> bytes:
+        return _allocated(lib.ghostty_terminal_continuation_alloc, self.handle)
+
+    def resize(self, cols: int, rows: int, cell_width: int, cell_height: int) -> None:
+        check(lib.ghostty_terminal_resize(self.handle, cols, rows, cell_width, cell_height))
+
+    def compress(self) -> None:
+        result = ffi.new("GhosttyTerminalCompressionResult*")
+        check(lib.ghostty_terminal_compress(self.handle, lib.GHOSTTY_TERMINAL_COMPRESSION_MODE_FULL, result))
+
+    def set(self, option: str, value: Any) -> None:
+        check(lib.ghostty_terminal_set(self.handle, getattr(lib, f"GHOSTTY_TERMINAL_OPT_{option}"), value))
+
+    def get(self, key: str, ctype: str) -> Any:
+        """A pointer to the value, or None if it is not set."""
+        out = sized(ctype) if ctype == "GhosttyStyle" else ffi.new(ctype if "[" in ctype else f"{ctype}*")
+        missing = lib.ghostty_terminal_get(self.handle, getattr(lib, f"GHOSTTY_TERMINAL_DATA_{key}"), out)
+        return None if missing else out
+
+    def number(self, key: str, ctype: str = "uint16_t") -> int:
+        return int(self.get(key, ctype)[0])
+
+    def mode(self, number: int, *, ansi: bool = False) -> bool | None:
+        """None for a mode that libghostty does not know."""
+        config = ffi.new("GhosttyTerminalModeConfig*", [number & 0x7FFF | ansi << 15, False])
+        unknown = lib.ghostty_terminal_get(self.handle, lib.GHOSTTY_TERMINAL_DATA_MODE, config)
+        return None if unknown else bool(config.value)
+
+    @property
+    def cols(self) -> int:
+        return self.number("COLS")
+
+    @property
+    def rows(self) -> int:
+        return self.number("ROWS")
+
+    @property
+    def history_rows(self) -> int:
+        return self.number("SCROLLBACK_ROWS", "size_t")
+
+    @property
+    def cursor(self) -> tuple[int, int]:
+        return self.number("CURSOR_X"), self.number("CURSOR_Y")
+
+    @property
+    def on_alternate_screen(self) -> bool:
+        return bool(self.number("ACTIVE_SCREEN", "int"))
+
+    @property
+    def between_sequences(self) -> bool:
+        return bool(self.number("VT_GROUND", "bool"))
+
+    def ref(self, x: int, y: int) -> Any:
+        """A reference to a cell, valid until the terminal next changes."""
+        ref = sized("GhosttyGridRef")
+        check(_grid_ref(self.handle, (lib.GHOSTTY_POINT_TAG_SCREEN, x | y << 32, 0), ref))
+        return ref
+
+    def row_has(self, y: int, flag: str) -> bool:
+        row, value = ffi.new("GhosttyRow*"), ffi.new("bool*")
+        check(lib.ghostty_grid_ref_row(self.ref(0, y), row))
+        check(lib.ghostty_row_get(row[0], getattr(lib, f"GHOSTTY_ROW_DATA_{flag}"), value))
+        return bool(value[0])
+
+    def line_start(self, y: int) -> int:
+        """The first row of the soft-wrapped line that holds row `y`."""
+        while y and self.row_has(y - 1, "WRAP"):
+            y -= 1
+        return y
+
+    def cell(self, x: int, y: int) -> int:
+        cell = ffi.new("GhosttyCell*")
+        check(lib.ghostty_grid_ref_cell(self.ref(x, y), cell))
+        return int(cell[0])
+
+    def cells(self, rows: list[int]) -> Iterator[bytes]:
+        """The packed cells, eight bytes each, of each of these ascending rows."""
+        state = _owned(lib.ghostty_render_state_new, "GhosttyRenderState", lib.ghostty_render_state_free)
+        walker = _owned(
+            lib.ghostty_render_state_row_iterator_new,
+            "GhosttyRenderStateRowIterator",
+            lib.ghostty_render_state_row_iterator_free,
+        )
+        walker_slot, view = ffi.new("GhosttyRenderStateRowIterator*", walker), ffi.new("GhosttyCellsView*")
+        height, lowest_top = self.rows, self.history_rows
+        at = bottom = -1
+        for y in rows:
+            if y > bottom:
+                top = min(y, lowest_top)
+                at, bottom = top - 1, top + height - 1
+                _scroll_viewport(self.handle, (lib.GHOSTTY_SCROLL_VIEWPORT_ROW, top, 0))
+                check(lib.ghostty_render_state_update(state, self.handle))
+                _scroll_viewport(self.handle, (lib.GHOSTTY_SCROLL_VIEWPORT_BOTTOM, 0, 0))
+                check(lib.ghostty_render_state_get(state, lib.GHOSTTY_RENDER_STATE_DATA_ROW_ITERATOR, walker_slot))
+            while at < y:
+                lib.ghostty_render_state_row_iterator_next(walker)
+                at += 1
+            check(lib.ghostty_render_state_row_get(walker, lib.GHOSTTY_RENDER_STATE_ROW_DATA_CELLS_RAW, view))
+            yield bytes(ffi.buffer(view.ptr, view.len * 8))
+
+    def format(self, first: int, end: int, *, vt: bool = False, unwrap: bool = False, trim: bool = False) -> bytes:
+        """Rows `first` up to `end`, without the blank ones at the end."""
+        if first >= end:
+            return b""
+        options = self._format_options(vt)
+        options.unwrap, options.trim = unwrap, trim
+        last = self.cols - 1
+        # Selecting the gap left by a wide character that wrapped would select that character too.
+        last -= self.cell(last, end - 1) >> WIDE_SHIFT & 3 == lib.GHOSTTY_CELL_WIDE_SPACER_HEAD
+        return self._format(options, self.ref(0, first), self.ref(last, end - 1))
+
+    def format_state(self, terminal: tuple[str, ...] = (), screen: tuple[str, ...] = ()) -> bytes:
+        """The sequences that set the named parts of the state, for those with no getter."""
+        options, corner = self._format_options(vt=True), self.ref(0, self.history_rows)
+        content = self._format(options, corner, corner)  # the formatter cannot leave it out
+        for part in terminal:
+            setattr(options.extra, part, True)
+        for part in screen:
+            setattr(options.extra.screen, part, True)
+        both = self._format(options, corner, corner)
+        # Tab stops come before the content, and everything else after it.
+        return both.removesuffix(content) if terminal == ("tabstops",) else both.removeprefix(content)
+
+    def _format_options(self, vt: bool) -> Any:
+        options = sized("GhosttyFormatterTerminalOptions")
+        options.extra.size, options.extra.screen.size = ffi.sizeof(options.extra), ffi.sizeof(options.extra.screen)
+        options.emit = lib.GHOSTTY_FORMATTER_FORMAT_VT if vt else lib.GHOSTTY_FORMATTER_FORMAT_PLAIN
+        return options
+
+    def _format(self, options: Any, start: Any, end: Any) -> bytes:
+        selection = sized("GhosttySelection")
+        selection.start, selection.end = start[0], end[0]
+        options.selection = selection
+        formatter = _owned(
+            lib.ghostty_formatter_terminal_new, "GhosttyFormatter", lib.ghostty_formatter_free, self.handle, options[0]
+        )
+        return _allocated(lib.ghostty_formatter_format_alloc, formatter)

@@ -1,0 +1,113 @@
+"""A terminal with no window: it holds what a real one would show, and answers what one would answer."""
+
+from __future__ import annotations
+
+from dpty.screen.ghostty import Terminal, ffi, lib, string
+from dpty.screen.settings import Settings
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+LONGEST_SEQUENCE = 16 * 1024 * 1024
+# Nearly white on nearly black: a program that sets plain white or black is then seen to have set it.
+FOREGROUND, BACKGROUND = (0xFE, 0xFE, 0xFD), (0x01, 0x01, 0x02)
+_CELL_PIXELS = (8, 16)
+_GRAPHEME_CLUSTERING = 2027
+_STATUS_REPORT = b"7501;"
+# libghostty drops scrollback a page at a time, so it needs this much slack to always hold enough.
+_CELLS_IN_A_PAGE = 215 * 215
+
+
+def blank_terminal(cols: int, rows: int) -> Terminal:
+    terminal = Terminal.create(cols, rows)
+    terminal.set("SCROLLBACK_MAX_BYTES", ffi.NULL)
+    terminal.set("KITTY_IMAGE_STORAGE_LIMIT", ffi.new("uint64_t*", 0))
+    # Agents count a flag or a joined emoji as one wide cell.
+    terminal.set("MODE_DEFAULT", ffi.new("GhosttyTerminalModeConfig*", [_GRAPHEME_CLUSTERING, True]))
+    return terminal
+
+
+class Screen:
+    def __init__(self, cols: int, rows: int, scrollback_lines: int) -> None:
+        self.terminal = terminal = blank_terminal(cols, rows)
+        self.settings = Settings()
+        self.scrollback_lines = scrollback_lines
+        self.status_report: bytes | None = None  # the last OSC 7501, without its number
+        self._cell_pixels = _CELL_PIXELS
+        self._replies: list[bytes] = []
+        self._limit_scrollback()
+        terminal.set("CONTINUATION_MAX_BYTES", ffi.new("size_t*", LONGEST_SEQUENCE))
+        terminal.set("UNKNOWN_MAX_BYTES", ffi.new("size_t*", 4096))
+        terminal.set("COLOR_FOREGROUND", ffi.new("GhosttyColorRgb*", FOREGROUND))
+        terminal.set("COLOR_BACKGROUND", ffi.new("GhosttyColorRgb*", BACKGROUND))
+        self._size = (cols, rows)
+        self._callbacks = {
+            "WRITE_PTY": ffi.callback("GhosttyTerminalWritePtyFn", self._on_reply),
+            "SIZE": ffi.callback("GhosttyTerminalSizeFn", self._on_size_query),
+            "COLOR_SCHEME": ffi.callback("GhosttyTerminalColorSchemeFn", self._on_scheme_query),
+            "UNKNOWN_SEQUENCE": ffi.callback("GhosttyTerminalUnknownSequenceFn", self._on_unknown),
+        }
+        for option, callback in self._callbacks.items():
+            terminal.set(option, callback)
+
+    def feed(self, data: bytes) -> bytes:
+        """Show `data`. Returns the answers to any queries in it."""
+        done = 0
+        for end, is_push in self.settings.scan(data):
+            self.terminal.write(data[done:end])
+            done = end
+            if is_push:
+                self.settings.push_title(self.raw_title)
+            elif self.settings.titles:
+                title = ffi.from_buffer("uint8_t[]", self.settings.titles.pop())
+                self.terminal.set("TITLE", ffi.new("GhosttyString*", [title, len(title)]))
+        self.terminal.write(data[done:])
+        return self._take_replies()
+
+    def resize(self, cols: int, rows: int, width_pixels: int = 0, height_pixels: int = 0) -> bytes:
+        """Returns the size report, if the program asked for those."""
+        self._cell_pixels = (width_pixels // cols or _CELL_PIXELS[0], height_pixels // rows or _CELL_PIXELS[1])
+        self._size = (cols, rows)
+        self._limit_scrollback(cols)
+        self.terminal.resize(cols, rows, *self._cell_pixels)
+        return self._take_replies()
+
+    @property
+    def raw_title(self) -> bytes:
+        return string(self.terminal.get("TITLE", "GhosttyString"))
+
+    @property
+    def title(self) -> str | None:
+        return self.raw_title.decode(errors="replace") or None
+
+    def first_row(self, terminal: Terminal) -> int:
+        """Where the scrollback that the user asked for begins, in this screen's terminal or a copy."""
+        return max(0, terminal.history_rows - self.scrollback_lines)
+
+    def _limit_scrollback(self, cols: int = 0) -> None:
+        slack = 2 * _CELLS_IN_A_PAGE // (cols or self.terminal.cols) if self.scrollback_lines else 0
+        self.terminal.set("SCROLLBACK_MAX_LINES", ffi.new("size_t*", self.scrollback_lines + slack))
+
+    def _take_replies(self) -> bytes:
+        replies = b"".join(self._replies)
+        self._replies.clear()
+        return replies
+
+    def _on_reply(self, _terminal: Any, _user: Any, data: Any, length: int) -> None:
+        self._replies.append(bytes(ffi.buffer(data, length)))
+
+    def _on_size_query(self, _terminal: Any, _user: Any, out: Any) -> bool:
+        out.columns, out.rows = self._size
+        out.cell_width, out.cell_height = self._cell_pixels
+        return True
+
+    def _on_scheme_query(self, _terminal: Any, _user: Any, out: Any) -> bool:
+        out[0] = lib.GHOSTTY_COLOR_SCHEME_DARK
+        return True
+
+    def _on_unknown(self, _terminal: Any, _user: Any, sequence: Any) -> None:
+        if sequence.tag == lib.GHOSTTY_TERMINAL_UNKNOWN_SEQUENCE_OSC:
+            content = string(sequence.value.osc.content)
+            if content.startswith(_STATUS_REPORT) and b"state=" in content:
+                self.status_report = content.removeprefix(_STATUS_REPORT)

@@ -1,0 +1,221 @@
+"""The sequences that make a fresh terminal equal the model, and those that undo them.
+
+Both are built from state, never from the program's bytes, so they hold no query, clipboard write
+or notification.
+"""
+
+from __future__ import annotations
+
+import re
+
+from dpty.screen.ghostty import ffi, string
+from dpty.screen.paint import Painter, printable, sgr
+from dpty.screen.sequences import CANCEL, PLAIN_PEN, POP_TITLE, PUSH_TITLE
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from dpty.screen.ghostty import Terminal
+    from dpty.screen.model import Screen
+
+_ORIGIN, _CURSOR_VISIBLE, _KEYPAD, _SIDE_MARGINS = 6, 25, 66, 69
+_ON_BY_DEFAULT = {7, 8, _CURSOR_VISIBLE}
+_ALTERNATE_SCREEN = (1049, 1047, 47)
+# These act when set, rather than describe a state, or are restored with the cursor.
+_NOT_REPLAYED = {2, 3, 1048, 2026, _ORIGIN, _KEYPAD, _SIDE_MARGINS, *_ALTERNATE_SCREEN}
+_ANSI_MODES = (4, 20)  # insert, newline
+_COLOURS = {10: "FOREGROUND", 11: "BACKGROUND", 12: "CURSOR"}
+_KEYBOARD_STACK_DEPTH = 8
+_PEN_PARTS = ("hyperlink", "protection", "charsets")
+_TO_MAIN_SCREEN = b"\x1b[?47l"  # the one switch that neither clears a screen nor restores a cursor
+
+
+def restore(screen: Screen) -> Iterator[bytes]:
+    """In pieces, for a blank terminal of the same size with its cursor at the top."""
+    terminal = screen.terminal
+    if terminal.on_alternate_screen:
+        main = _copy(terminal, _TO_MAIN_SCREEN, history=True)
+        yield from _contents(screen, main)
+        switch = next((mode for mode in _ALTERNATE_SCREEN if terminal.mode(mode)), 1049)
+        yield _pushes(_keyboard_stack(main)) + _saved_cursor(main, keep_pen=switch == 1049)
+        yield b"\x1b[?%dh%s\x1b[H\x1b[J" % (switch, PLAIN_PEN)
+    yield from _contents(screen, terminal)
+    twin = _copy(terminal)
+    yield b"".join(
+        [
+            _pushes(_keyboard_stack(twin)),
+            _saved_cursor(twin),
+            _tab_stops(terminal),
+            _cursor(terminal),
+            *(b"\x1b[?%d%c" % (mode, b"hl"[not on]) for mode, on in _private_modes(screen).items()),
+            *(b"\x1b[%dh" % mode for mode in _ANSI_MODES if terminal.mode(mode, ansi=True)),
+            b"\x1b=" if terminal.mode(_KEYPAD) else b"",
+            b"\x1b[>4;%dm" % level if (level := screen.settings.modify_other_keys) else b"",
+            b"\x1b[%d q" % shape if (shape := screen.settings.cursor_shape) else b"",
+            *(b"\x1b]%s;rgb:%02x/%02x/%02x\x1b\\" % (slot, *rgb) for slot, rgb in _colours(terminal).items()),
+            *(_osc(2, title) + PUSH_TITLE for title in screen.settings.titles),
+            _osc(2, screen.raw_title),
+            _osc(7, string(terminal.get("PWD", "GhosttyString"))),
+            terminal.unfinished_sequence(),
+        ]
+    )
+
+
+def leave(screen: Screen) -> bytes:
+    """Undo all that the program set, and put the cursor at the start of a free line on the main screen."""
+    terminal, twin = screen.terminal, _copy(screen.terminal)
+    out = [b"" if terminal.between_sequences else CANCEL, b"\x1b[?2026l" if terminal.mode(2026) else b""]
+    if terminal.on_alternate_screen:
+        out += [_pops(_keyboard_stack(twin)), b"\x1b[?1049l"]
+        twin.write(b"\x1b[?1049l")
+    changed = [mode for mode, on in _private_modes(screen).items() if on != (mode in _ON_BY_DEFAULT)]
+    changed += [mode for mode in (_ORIGIN, _SIDE_MARGINS) if terminal.mode(mode) or twin.mode(mode)]
+    colours = {slot.partition(b";")[0] for slot in _colours(terminal)}
+    out += [
+        _pops(_keyboard_stack(twin)),
+        *(b"\x1b[?%d%c" % (mode, b"lh"[mode in _ON_BY_DEFAULT]) for mode in changed),
+        *(b"\x1b[%dl" % mode for mode in _ANSI_MODES if terminal.mode(mode, ansi=True)),
+        b"\x1b>" if terminal.mode(_KEYPAD) else b"",
+        b"\x1b[>4m" if screen.settings.modify_other_keys else b"",
+        b"\x1b[0 q" if screen.settings.cursor_shape else b"",
+        *(b"\x1b]%d\x1b\\" % (100 + int(slot)) for slot in sorted(colours)),
+        POP_TITLE * len(screen.settings.titles),
+        _set_tab_stops(range(9, terminal.cols + 1, 8)) if _tab_stops(terminal) else b"",
+        PLAIN_PEN,
+        b"\x1b[r",
+        _free_line(twin),
+    ]
+    return b"".join(out)
+
+
+def text(screen: Screen, *, scrollback: bool = False, ansi: bool = False, unwrap: bool = False) -> str:
+    """What the terminal shows. With `scrollback`, all of the main screen's history comes first."""
+    terminal = screen.terminal
+    parts = []
+    if scrollback and terminal.on_alternate_screen:
+        main = _copy(terminal, _TO_MAIN_SCREEN, history=True)
+        parts.append(_text(main, screen.first_row(main), ansi, unwrap))
+    parts.append(_text(terminal, screen.first_row(terminal) if scrollback else terminal.history_rows, ansi, unwrap))
+    return "".join(part + "\n" for part in parts if part)
+
+
+def _text(terminal: Terminal, first: int, ansi: bool, unwrap: bool) -> str:
+    end = terminal.history_rows + terminal.rows
+    formatted = terminal.format(first, end, vt=ansi, unwrap=unwrap, trim=not unwrap)
+    return formatted.decode(errors="replace").replace("\r\n", "\n").rstrip("\n")
+
+
+def _copy(terminal: Terminal, then: bytes = b"", *, history: bool = False) -> Terminal:
+    twin = terminal.copy(history=history)
+    if not twin.between_sequences:
+        twin.write(CANCEL)
+    twin.write(then)
+    return twin
+
+
+def _contents(screen: Screen, terminal: Terminal) -> Iterator[bytes]:
+    painter, first = Painter(terminal), screen.first_row(terminal)
+    visible = max(first, terminal.line_start(terminal.history_rows))
+    yield from painter.history(first, visible, links=screen.settings.used_links)
+    rows = list(range(visible, terminal.history_rows + terminal.rows))
+    yield b"".join(painter.rows(rows)).removesuffix(b"\r\n")
+
+
+def _move(x: int, y: int) -> bytes:
+    return b"\x1b[%d;%dH" % (y + 1, x + 1)
+
+
+def _pen(terminal: Terminal) -> bytes:
+    return sgr(terminal.get("CURSOR_STYLE", "GhosttyStyle")).encode() + terminal.format_state(screen=_PEN_PARTS)
+
+
+def _saved_cursor(twin: Terminal, *, keep_pen: bool = False) -> bytes:
+    twin.write(b"\x1b]8;;\x1b\\\x1b8")
+    return _move(*twin.cursor) + _pen(twin) + b"\x1b7" + (b"" if keep_pen else PLAIN_PEN)
+
+
+def _cursor(terminal: Terminal) -> bytes:
+    """Margins, then position, then pen: setting margins moves the cursor."""
+    margins = terminal.format_state(terminal=("scrolling_region",))
+    out = (b"\x1b[?69h" if terminal.mode(_SIDE_MARGINS) else b"") + margins
+    x, y = terminal.cursor
+    reprinted = b""
+    if terminal.number("CURSOR_PENDING_WRAP", "bool") and x == terminal.cols - 1:
+        # Only printing in the last column leaves a terminal about to wrap.
+        x, reprinted = Painter(terminal).last_character(terminal.history_rows + y)
+    if terminal.mode(_ORIGIN):
+        out += b"\x1b[?6h"
+        origin = {final: int(first) - 1 for first, final in re.findall(rb"(\d+);\d+([rs])", margins)}
+        x, y = max(0, x - origin.get(b"s", 0)), max(0, y - origin.get(b"r", 0))
+    return out + _move(x, y) + reprinted + _pen(terminal)
+
+
+def _free_line(twin: Terminal) -> bytes:
+    x, y = twin.cursor
+    shown = twin.format(twin.history_rows, twin.history_rows + twin.rows, trim=True).rstrip(b"\n")
+    last = shown.count(b"\n") if shown else -1
+    return _move(0, y) if x == 0 and last < y else _move(0, max(y, last)) + b"\r\n"
+
+
+def _private_modes(screen: Screen) -> dict[int, bool]:
+    modes = {}
+    for mode, was_set in screen.settings.modes.items():
+        known = screen.terminal.mode(mode)
+        if mode not in _NOT_REPLAYED:
+            modes[mode] = was_set if known is None else known
+    if not screen.terminal.mode(_CURSOR_VISIBLE):
+        modes[_CURSOR_VISIBLE] = False
+    return modes
+
+
+def _keyboard_stack(twin: Terminal) -> list[int]:
+    """The kitty keyboard flags of the active screen, oldest first. Empties the twin's stack."""
+    stack: list[int] = []
+    for _ in range(_KEYBOARD_STACK_DEPTH):
+        stack.append(twin.number("KITTY_KEYBOARD_FLAGS", "uint8_t"))
+        twin.write(b"\x1b[<u")
+    while stack and not stack[-1]:
+        stack.pop()
+    return stack[::-1]
+
+
+def _pushes(stack: list[int]) -> bytes:
+    return b"".join(b"\x1b[>%du" % flags for flags in stack)
+
+
+def _pops(stack: list[int]) -> bytes:
+    return b"\x1b[<%du" % len(stack) if stack else b""
+
+
+def _tab_stops(terminal: Terminal) -> bytes:
+    stops = [int(column) for column in re.findall(rb"(\d+)G", terminal.format_state(terminal=("tabstops",)))]
+    usual = range(9, terminal.cols + 1, 8)
+    # A stop in the last column makes no difference, and libghostty leaves it out.
+    return b"" if {*stops, terminal.cols} == {*usual, terminal.cols} else _set_tab_stops(stops)
+
+
+def _set_tab_stops(columns: range | list[int]) -> bytes:
+    return b"\x1b[3g" + b"".join(b"\x1b[%dG\x1bH" % column for column in columns)
+
+
+def _colours(terminal: Terminal) -> dict[bytes, bytes]:
+    """The colours that the program changed, by their OSC selector."""
+
+    def rgb(key: str, ctype: str) -> bytes:
+        value = terminal.get(f"COLOR_{key}", ctype)
+        return b"" if value is None else bytes(ffi.buffer(value))
+
+    changed = {}
+    for slot, key in _COLOURS.items():
+        if (now := rgb(key, "GhosttyColorRgb")) != rgb(f"{key}_DEFAULT", "GhosttyColorRgb"):
+            changed[b"%d" % slot] = now
+    palette, default = (rgb(key, "uint8_t[768]") for key in ("PALETTE", "PALETTE_DEFAULT"))
+    for index in range(256 if palette != default else 0):
+        if (now := palette[3 * index : 3 * index + 3]) != default[3 * index : 3 * index + 3]:
+            changed[b"4;%d" % index] = now
+    return changed
+
+
+def _osc(number: int, value: bytes) -> bytes:
+    return f"\x1b]{number};{printable(value)}\x1b\\".encode() if value else b""

@@ -1,0 +1,21 @@
+"""Fixed escape sequences, for code that has no screen model to ask."""
+
+CANCEL = b"\x18"  # abandons a half-written sequence
+PUSH_TITLE, POP_TITLE = b"\x1b[22;0t", b"\x1b[23;0t"
+PLAIN_PEN = b'\x1b[m\x1b]8;;\x1b\\\x1b[0"q\x1b(B\x0f'
+
+# Undoes whatever programs commonly set. Leaving the alternate screen and clearing margins both move
+# the cursor, hence the saves; each screen has a keyboard stack of its own, hence the two pops.
+RESET_EVERYTHING = (
+    CANCEL
+    + b"\x1b[?2026l\x1b[<8u\x1b7\x1b[?1049l\x1b[<8u\x1b[>4m\x1b7\x1b[?69l\x1b[r\x1b8\x1b>\x1b[4l"
+    + b"".join(b"\x1b[?%dl" % mode for mode in (1, 5, 9, 1000, 1002, 1003, 1004, 1005, 1006, 1015, 1016))
+    + b"\x1b[?2004l\x1b[?2031l\x1b[?2048l\x1b[?7h\x1b[?25h\x1b[0 q"
+    + b"\x1b]104\x1b\\\x1b]110\x1b\\\x1b]111\x1b\\\x1b]112\x1b\\"
+    + PLAIN_PEN
+)
+
+
+def fresh_page(rows: int) -> bytes:
+    """Scroll what is above the cursor into the scrollback, and start at the top of a blank screen."""
+    return b"\r" + b"\n" * (rows - 1) + b"\x1b[H\x1b[J"
