@@ -2,7 +2,28 @@ import pytest
 
 pytest.register_assert_rewrite("tests.support")
 
+from tests.support.driver import Driver  # noqa: E402
+from tests.support.sandbox import Sandbox  # noqa: E402
 from tests.support.xterm import Xterm  # noqa: E402
+
+
+@pytest.fixture
+def dpty(tmp_path):
+    """Fails the test if it leaves a process behind."""
+    driver = Driver(tmp_path.resolve())
+    yield driver
+    driver.close()
+
+
+@pytest.fixture
+def sandbox(dpty):
+    """Makes every command of `dpty` run where the real agents may."""
+    box = Sandbox(dpty.home, dpty.project)
+    dpty.prefix = box.enter
+    dpty.env |= box.env | {"PATH": f"{box.path}:{dpty.env['PATH']}"}
+    yield box
+    dpty.prefix = []
+    box.close()
 
 
 @pytest.fixture(scope="session")

@@ -2,91 +2,194 @@
 
 from __future__ import annotations
 
+import os
+import re
+
+from dpty.agents.grammar import CommandLine, Grammar
 from dpty.values import Value
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Mapping
     from typing import Any
 
     from dpty.system.processes import Process
 
+UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
+
 
 class Context(Value):
-    """Where an agent runs, and what dpty remembers of it."""
+    """Where an agent runs, and what dpty knows of it."""
 
     cwd: str
-    env: dict[str, str]
+    env: Mapping[str, str]
     conversation: str | None = None  # the id last seen, tagged or assigned
-    prompt_sent: bool = False  # some conversation of this session has held a message
+    launched: bool = False  # this command has run before
+    prompt_sent: bool = False  # and a conversation of it has held a message
     pipe: bool = False
     support_dir: str = ""  # where `Launch.files` are written
-    hook: tuple[str, ...] = ()  # a command that passes JSON on its stdin to `Agent.read_hook`
+    hook: tuple[str, ...] = ()  # a command that hands the JSON on its stdin to `Agent.hook_request`
+    screen: str = ""  # the rest is filled in for `Agent.observe`
+    title: str = ""
+    submitted_at: float = 0  # when Enter was last pressed in this terminal
 
 
 class Launch(Value):
     argv: list[str]
     conversation: str | None = None  # None while only the running agent can tell
-    resumed: bool = False  # it opens a conversation that exists
+    prompted: bool = False  # the agent will start work by itself
     notice: str | None = None  # one line that the user must see
-    env: dict[str, str] | None = None  # added to the environment, and never stored
     files: dict[str, str] | None = None  # path below `support_dir` -> text
 
 
 class Observation(Value):
     """None means unknown."""
 
-    conversation: str | None = None
-    activity: str | None = None  # working, waiting or idle
-
-
-class HookEvent(Value):
-    conversation: str | None = None
-    request: str | None = None  # what is asked; the hook then waits for `Agent.hook_answer`
+    conversation: str | None = None  # empty for a new conversation that has no id yet
+    activity: str | None = None  # working, idle, waiting, or asking, which is waiting for permission
+    since: object = None  # differs between two waits, even if no work was seen between them
 
 
 class Dialog(Value):
-    """A permission dialog on the screen. Keys are `dpty send -k` names, pressed in order."""
+    """A permission dialog on the screen. Keys are `dpty send -k` names."""
 
     summary: str
-    approve: tuple[str, ...]  # grants this one request, whichever choice is highlighted
-    deny: tuple[str, ...]
+    approve: str  # grants this one request, whichever choice is highlighted
+    deny: str
 
 
 class Agent:
     name: str
-    markers: tuple[str, ...] = ()  # variables by which it tells its children that they are nested
+    grammar: Grammar
+    executables: tuple[str, ...]
+    tested_version: str | None = None
+    markers = ""  # variables by which it tells its children that they are nested
+    home: tuple[str, str]  # the variable that moves its storage, and the default below HOME
+    transcripts: tuple[str, ...]  # glob patterns below `home`, with {id}
+    message_pattern = b""  # for an agent whose transcript appears before its first message
+    id_pattern = UUID
+    start_flag: str | None = None  # names a new conversation up front
+    resume_words: tuple[str, ...] = ("--resume", "{id}")
+    server_words = ""  # any of these arguments makes it speak a JSON-lines protocol
+    title_signs: tuple[tuple[str, str], ...] = ()  # (pattern, activity); the first match wins
     enter_delay = 0.6  # seconds between pasted text and an Enter that submits it
+
+    # Command lines
+
+    def split(self, command: list[str]) -> tuple[list[str], list[str]]:
+        """The words that run the agent, such as `npx NAME`, and the agent's own arguments."""
+        at = next((at for at, word in enumerate(command) if program_name(word) in self.executables), 0)
+        return command[: at + 1], command[at + 1 :]
 
     def is_conversation(self, command: list[str], pipe: bool) -> bool:
         """False for subcommands and one-shot modes, which are plain processes."""
-        raise NotImplementedError
+        line = self.grammar.parse(self.split(command)[1])
+        is_subcommand = line.first_word() in self.grammar.subcommands.split()
+        return not (is_subcommand or line.find(f"{self.grammar.other_modes} -h --help --version"))
+
+    def chosen_conversation(self, line: CommandLine) -> str | None:
+        """The id that the command line names; empty if it chooses in another way; None if it does not."""
+        if line.find(self.grammar.selects):
+            return ""
+        if not line.find(self.grammar.names):
+            return None
+        named = line.value(self.grammar.names) or ""
+        return named if re.fullmatch(self.id_pattern, named) else ""
 
     def plan(self, command: list[str], context: Context) -> Launch:
         """The first launch, or a relaunch, of the user's original `command`."""
-        raise NotImplementedError
+        program, arguments = self.split(command)
+        line = self.grammar.parse(arguments)
+        chosen, conversation = self.chosen_conversation(line), context.conversation
+        if chosen is not None and not (context.launched and (conversation or context.prompt_sent)):
+            return self.equip(Launch(argv=arguments, conversation=chosen or None), program, context)
+        stored = bool(conversation and self.has_messages(conversation, context))
+        prompt = not context.launched or not (stored or context.prompt_sent)
+        notice = line.doubt if context.launched and not prompt else None
+        if conversation and stored:
+            opening = [word.replace("{id}", conversation) for word in self.resume_words]
+        else:
+            if conversation:
+                fate = "no longer exists" if context.prompt_sent else "has no saved messages"
+                notice = "; ".join(filter(None, [f"conversation {conversation} {fate}, so this is a new one", notice]))
+            conversation = self._new_id(context)
+            opening = [self.start_flag, conversation] if self.start_flag and conversation else []
+        words = self.relaunch_words(line, prompt=prompt, resuming=stored, context=context)
+        if not opening and not context.launched:
+            words = arguments
+        prompted = prompt and self.grammar.has_prompt(line)
+        launch = Launch(argv=opening + words, conversation=conversation, prompted=prompted, notice=notice)
+        return self.equip(launch, program, context)
+
+    def relaunch_words(self, line: CommandLine, *, prompt: bool, resuming: bool, context: Context) -> list[str]:
+        return self.grammar.relaunch_words(line, prompt=prompt, first_launch=not context.launched and not resuming)
+
+    def equip(self, launch: Launch, program: list[str], context: Context) -> Launch:
+        """Put the program, and anything that dpty adds to every launch, around the arguments."""
+        launch.argv = program + launch.argv
+        return launch
+
+    def _new_id(self, context: Context) -> str | None:
+        if not self.start_flag:
+            return None
+        unused = context.conversation
+        if unused and not context.prompt_sent and re.fullmatch(UUID, unused) and not self.traces(unused, context):
+            return unused
+        digits = os.urandom(16).hex()
+        return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-a{digits[17:20]}-{digits[20:]}"
+
+    # Storage
+
+    def root(self, context: Context) -> str:
+        variable, default = self.home
+        home = context.env.get("HOME") or os.path.expanduser("~")
+        return os.path.join(context.cwd, context.env.get(variable) or os.path.join(home, default))
+
+    def find(self, context: Context, pattern: str, conversation: str = "") -> list[str]:
+        import glob  # only sessions that run an agent pay for it
+
+        root = self.root(context)
+        found = glob.glob(pattern.replace("{id}", glob.escape(conversation)), root_dir=root)
+        return [os.path.join(root, path) for path in found]
+
+    def traces(self, conversation: str, context: Context) -> list[str]:
+        """Whatever on disk would make the agent refuse this id for a new conversation."""
+        return [path for pattern in self.transcripts for path in self.find(context, pattern, conversation)]
 
     def has_messages(self, conversation: str, context: Context) -> bool:
-        """Whether the agent has stored a message of this conversation."""
-        raise NotImplementedError
+        for path in self.traces(conversation, context):
+            if not self.message_pattern:
+                return True
+            with open(path, "rb") as transcript:
+                if any(re.search(self.message_pattern, line) for line in transcript):
+                    return True
+        return False
+
+    # The running agent
 
     def observe(self, processes: list[Process], context: Context) -> Observation:
         """Look at the top-level agent: its launcher, if any, then the real process."""
         return Observation()
 
     def title_activity(self, title: str) -> str | None:
-        return None
-
-    def read_hook(self, payload: dict[str, Any]) -> HookEvent:
-        return HookEvent()
-
-    def hook_answer(self, allow: bool, why: str) -> str:
-        """What a waiting hook prints to answer its request."""
-        raise NotImplementedError
+        return next((activity for sign, activity in self.title_signs if re.search(sign, title)), None)
 
     def dialog(self, screen: str) -> Dialog | None:
-        """The permission dialog on this screen, if it is one that we know how to answer."""
+        """The permission dialog on this screen, if it is one that is known to be safe to answer."""
         return None
+
+    def hook_request(self, payload: dict[str, Any]) -> str | None:
+        """What a permission hook asks for. The hook then waits to print `hook_answer`."""
+        return None
+
+    def hook_answer(self, allow: bool, why: str) -> str:
+        raise NotImplementedError
 
     def is_shared_server(self, argv: list[str]) -> bool:
         """Whether this process serves other terminals too, and so must outlive a stop."""
         return False
+
+
+def program_name(word: str) -> str:
+    """`claude` from `/bin/claude.exe`, `codex` from `@openai/codex@latest`."""
+    return re.sub(r"(\.exe|\.[mc]?js|@[\w.]+)$", "", os.path.basename(word))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 
-from dpty.errors import InvalidInput
 from dpty.screen.ghostty import check, ffi, lib
 
 TYPE_CHECKING = False
@@ -21,26 +20,36 @@ _NAMED = {
     "pageup": "PAGE_UP",
     "pagedown": "PAGE_DOWN",
 }
+HELP = (
+    "a character, enter, tab, space, escape, backspace, delete, insert, up, down, left, right, home, end, "
+    "pageup, pagedown or f1 to f12, after any of ctrl-, alt- and shift-"
+)
 _BRACKETED_PASTE = 2004
 _PASTE_START, _PASTE_END = b"\x1b[200~", b"\x1b[201~"
 
 
+def is_key(name: str) -> bool:
+    return _parse(name) is not None
+
+
 def encode_key(screen: Screen, name: str) -> bytes:
-    """`name` is like `enter`, `ctrl-c`, `shift-tab` or `y`."""
+    """`name` must pass `is_key`."""
+    parsed = _parse(name)
+    assert parsed
+    key, modifiers, character = parsed
+    return character.encode() if character and not modifiers else _encode(screen, key, modifiers, character)
+
+
+def _parse(name: str) -> tuple[str, int, str] | None:
+    """libghostty's name for the key, the modifiers, and the character that it types."""
     match = re.fullmatch(rf"((?:(?:{'|'.join(_MODIFIERS)})[-+])*)(.+)", name, re.IGNORECASE | re.DOTALL)
     held, base = (match[1].lower(), match[2]) if match else ("", "")
     modifiers = sum({_MODIFIERS[word] for word in re.findall("[a-z]+", held)})
     word = base.lower().replace("-", "") if len(base) > 1 else ""
     if word == "space" or (len(base) == 1 and base.isprintable()):
         character = " " if word else base.lower() if modifiers & _MODIFIERS["ctrl"] else base
-        if not modifiers:
-            return character.encode()
-        return _encode(screen, "UNIDENTIFIED", modifiers, character.upper() if modifiers == 1 else character)
-    if word in _NAMED:
-        return _encode(screen, _NAMED[word], modifiers, "")
-    raise InvalidInput(
-        f"unknown key {name!r}; use a character or one of space, {', '.join(_NAMED)}, after ctrl-, alt- or shift-"
-    )
+        return "UNIDENTIFIED", modifiers, character.upper() if modifiers == _MODIFIERS["shift"] else character
+    return (_NAMED[word], modifiers, "") if word in _NAMED else None
 
 
 def _encode(screen: Screen, key: str, modifiers: int, character: str) -> bytes:

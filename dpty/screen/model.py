@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import deque
+
 from dpty.screen.ghostty import Terminal, ffi, lib, string
 from dpty.screen.settings import Settings
 
@@ -33,7 +35,7 @@ class Screen:
         self.terminal = terminal = blank_terminal(cols, rows)
         self.settings = Settings()
         self.scrollback_lines = scrollback_lines
-        self.status_report: bytes | None = None  # the last OSC 7501, without its number
+        self.signals: deque[tuple[str, str]] = deque(maxlen=64)  # ("title" or "report", text), to be taken
         self._cell_pixels = _CELL_PIXELS
         self._replies: list[bytes] = []
         self._limit_scrollback()
@@ -44,6 +46,7 @@ class Screen:
         self._size = (cols, rows)
         self._callbacks = {
             "WRITE_PTY": ffi.callback("GhosttyTerminalWritePtyFn", self._on_reply),
+            "TITLE_CHANGED": ffi.callback("GhosttyTerminalTitleChangedFn", self._on_title),
             "SIZE": ffi.callback("GhosttyTerminalSizeFn", self._on_size_query),
             "COLOR_SCHEME": ffi.callback("GhosttyTerminalColorSchemeFn", self._on_scheme_query),
             "UNKNOWN_SEQUENCE": ffi.callback("GhosttyTerminalUnknownSequenceFn", self._on_unknown),
@@ -67,7 +70,10 @@ class Screen:
 
     def resize(self, cols: int, rows: int, width_pixels: int = 0, height_pixels: int = 0) -> bytes:
         """Returns the size report, if the program asked for those."""
-        self._cell_pixels = (width_pixels // cols or _CELL_PIXELS[0], height_pixels // rows or _CELL_PIXELS[1])
+        self._cell_pixels = (
+            width_pixels // cols or _CELL_PIXELS[0],
+            height_pixels // rows or _CELL_PIXELS[1],
+        )
         self._size = (cols, rows)
         self._limit_scrollback(cols)
         self.terminal.resize(cols, rows, *self._cell_pixels)
@@ -110,4 +116,7 @@ class Screen:
         if sequence.tag == lib.GHOSTTY_TERMINAL_UNKNOWN_SEQUENCE_OSC:
             content = string(sequence.value.osc.content)
             if content.startswith(_STATUS_REPORT) and b"state=" in content:
-                self.status_report = content.removeprefix(_STATUS_REPORT)
+                self.signals.append(("report", content.removeprefix(_STATUS_REPORT).decode(errors="replace")))
+
+    def _on_title(self, _terminal: Any, _user: Any) -> None:
+        self.signals.append(("title", self.title or ""))

@@ -24,7 +24,16 @@ _EMPTY, _SPACER = "\0", "\1"  # a spacer is the second half of a wide character,
 _EQUAL_CELLS = re.compile(rb"(.{8})\1*+", re.DOTALL)
 _GAPS = re.compile(r"\0+")
 _SHOWS_ON_BLANKS = re.compile(rb"\x1b\[(?:48;|[479]m|4:|53m)")
-_FLAGS = {"bold": 1, "faint": 2, "italic": 3, "blink": 5, "inverse": 7, "invisible": 8, "strikethrough": 9, "overline": 53}
+_FLAGS = {
+    "bold": 1,
+    "faint": 2,
+    "italic": 3,
+    "blink": 5,
+    "inverse": 7,
+    "invisible": 8,
+    "strikethrough": 9,
+    "overline": 53,
+}
 _ROWS_PER_PIECE = 500
 PLAIN, NO_LINK = "\x1b[m", "\x1b]8;;\x1b\\"
 

@@ -28,6 +28,10 @@ class PlainText:
         self._given: list[bytes] = []  # lines still on the main screen that were given out early
         self._given_alternate: set[bytes] = set()
 
+    @property
+    def is_full_screen(self) -> bool:
+        return self._terminal.on_alternate_screen
+
     def feed(self, data: bytes) -> bytes:
         data = self._held + data
         unfinished = _UNFINISHED.search(data, max(0, len(data) - 8))

@@ -53,7 +53,7 @@ def restore(screen: Screen) -> Iterator[bytes]:
             b"\x1b=" if terminal.mode(_KEYPAD) else b"",
             b"\x1b[>4;%dm" % level if (level := screen.settings.modify_other_keys) else b"",
             b"\x1b[%d q" % shape if (shape := screen.settings.cursor_shape) else b"",
-            *(b"\x1b]%s;rgb:%02x/%02x/%02x\x1b\\" % (slot, *rgb) for slot, rgb in _colours(terminal).items()),
+            *(b"\x1b]%s;rgb:%s\x1b\\" % (slot, rgb.hex("/").encode()) for slot, rgb in _colours(terminal).items()),
             *(_osc(2, title) + PUSH_TITLE for title in screen.settings.titles),
             _osc(2, screen.raw_title),
             _osc(7, string(terminal.get("PWD", "GhosttyString"))),

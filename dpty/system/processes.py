@@ -44,6 +44,12 @@ class Process:
         except OSError:
             return None
 
+    def group(self) -> int | None:
+        try:
+            return os.getpgid(self.pid)
+        except OSError:
+            return None
+
     def ancestry(self) -> list[Process]:
         """This process, its parent, and so on up to but not including init."""
         line, pid = [], self.pid
@@ -52,11 +58,14 @@ class Process:
             pid = source.parent(pid)
         return line
 
+    def children(self) -> list[Process]:
+        return [Process(pid) for pid in source.children(self.pid)]
+
     def tree(self) -> list[Process]:
         """This process and its descendants, parents first."""
         found = [self]
         for process in found:
-            found.extend(map(Process, source.children(process.pid)))
+            found.extend(process.children())
         return found
 
 

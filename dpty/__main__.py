@@ -1,0 +1,52 @@
+"""The `dpty` command: runs the declarations in `cli`, and turns every failure into one line and a status."""
+
+import gc
+import os
+import sys
+
+
+def main() -> None:
+    gc.disable()  # importing makes no garbage, and looking for some costs a millisecond or two
+    status = 130
+    try:
+        status = _run()
+    except KeyboardInterrupt:
+        pass
+    finally:
+        try:
+            sys.stderr.flush()
+        except (OSError, AttributeError):
+            pass
+    os._exit(status)  # everything is flushed, and tearing the interpreter down takes 4 ms
+
+
+def _run() -> int:
+    import click
+
+    from dpty.cli import cli
+    from dpty.errors import DptyError
+    from dpty.printing import complain
+
+    gc.freeze()
+    gc.enable()
+    try:
+        status = cli.main(prog_name="dpty", standalone_mode=False)
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "dpty"
+        complain(f"{' '.join(error.format_message().split())} See {command} --help.")
+        return 2
+    except click.Abort:
+        return 130
+    except SystemExit as ending:  # shell completion
+        return int(ending.code or 0)
+    except DptyError as error:
+        complain(str(error))
+        return 1
+    except OSError as error:
+        complain(f"{error.filename or 'error'}: {error.strerror or error}; see dpty doctor")
+        return 1
+    return int(status or 0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,107 @@
+"""Claude Code. It keeps its id and state in a file named for its pid."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+
+from dpty.agents.base import Agent, Context, Dialog, Launch, Observation
+from dpty.agents.evidence import modified, read_json
+from dpty.agents.grammar import Grammar
+from dpty.agents.line_protocols import describe_tool
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from dpty.system.processes import Process
+
+_ACTIVITY = {"busy": "working", "waiting": "waiting", "idle": "idle"}
+_HOOK_SECONDS = 2_000_000  # the keeper holds the deadline; this just fits a JavaScript timer
+_QUESTIONS = ("AskUserQuestion", "ExitPlanMode")  # these need the user's answer, not a yes
+_DIALOG = re.compile(r"^─{20,}\n((?:(?!─{20}).*\n)+?) *Do you want to .*\n[ ❯]*1\. Yes\n", re.MULTILINE)
+
+
+class Claude(Agent):
+    name = "claude"
+    executables = ("claude", "claude-code")
+    tested_version = "2.1.358"
+    grammar = Grammar(
+        switches="""--allow-account-switch --allow-dangerously-skip-permissions --ax-screen-reader --bg
+            --background --bare --brief --chrome -c --continue --dangerously-skip-permissions --desktop
+            --disable-slash-commands --exclude-dynamic-system-prompt-sections --fork-session
+            --forward-subagent-text --ide --include-hook-events --include-partial-messages --no-chrome
+            --no-session-persistence -p --print --replay-user-messages --restricted --safe-mode
+            --strict-mcp-config --tmux --verbose -v""",
+        one_value="""--agent --agents --append-system-prompt --autocompact --debug-file --effort --environment
+            --fallback-model --input-format --json-schema --max-budget-usd --model -n --name --output-format
+            --permission-mode --permission-prompts --plugin-dir --plugin-url --session-id --setting-sources
+            --remote-control-session-name-prefix --settings --system-prompt --system-prompt-snapshot --advisor
+            --append-system-prompt-file --max-turns --permission-prompt-tool --plugin-dir-no-mcp
+            --resume-session-at --system-prompt-file --teammate-mode --thinking""",
+        optional_value="""--cloud -d --debug --from-pr --prompt-suggestions --remote-control -r --resume
+            --teleport -w --worktree""",
+        many_values="""--add-dir --allowedTools --allowed-tools --betas --channels --disallowedTools
+            --disallowed-tools --file --mcp-config --tools""",
+        names="--session-id -r --resume",
+        selects="-c --continue --fork-session --from-pr --teleport",
+        first_launch="-w --worktree --tmux --resume-session-at",
+        other_modes="-p --print --bg --background --cloud --desktop --environment -v",
+        subcommands="""accept-program agents attach auth auto-mode doctor gateway import install logs mcp plugin
+            plugins purge respawn rm setup-token stop kill ultrareview update upgrade""",
+    )
+    markers = """CLAUDECODE AI_AGENT CLAUDE_PID CLAUDE_EFFORT CLAUDE_PROJECT_DIR CLAUDE_ENV_FILE
+        CLAUDE_CODE_CHILD_SESSION CLAUDE_CODE_CHILD_NOTES_DIR CLAUDE_CODE_SESSION_ID CLAUDE_CODE_SESSION_ATTENDED
+        CLAUDE_CODE_ENTRYPOINT CLAUDE_CODE_EXECPATH CLAUDE_CODE_MESSAGING_SOCKET CLAUDE_CODE_MESSAGING_TOKEN"""
+    home = ("CLAUDE_CONFIG_DIR", ".claude")
+    transcripts = ("projects/*/{id}.jsonl",)
+    message_pattern = rb'"type": ?"(user|assistant)"'
+    start_flag = "--session-id"
+    title_signs = (("^[◐◑◒◓⠀-⣿]", "working"),)  # ✳ shows both when idle and when waiting
+    enter_delay = 0.1
+
+    def is_conversation(self, command: list[str], pipe: bool) -> bool:
+        streams = self.grammar.parse(self.split(command)[1]).value("--input-format") == "stream-json"
+        return (pipe and streams) or super().is_conversation(command, pipe)
+
+    def equip(self, launch: Launch, program: list[str], context: Context) -> Launch:
+        if context.hook and not context.pipe:
+            import shlex
+
+            # A plugin adds to the user's hooks, where a second --settings would replace the first.
+            hook = {"type": "command", "command": shlex.join(context.hook), "timeout": _HOOK_SECONDS}
+            launch.files = {
+                "dpty/.claude-plugin/plugin.json": json.dumps({"name": "dpty"}),
+                "dpty/hooks/hooks.json": json.dumps({"hooks": {"PermissionRequest": [{"hooks": [hook]}]}}),
+            }
+            program = [*program, "--plugin-dir", os.path.join(context.support_dir, "dpty")]
+        return super().equip(launch, program, context)
+
+    def observe(self, processes: list[Process], context: Context) -> Observation:
+        for process in processes:
+            path = os.path.join(self.root(context), "sessions", f"{process.pid}.json")
+            state, started = read_json(path), process.started_at()
+            # The file outlives a kill, so it may be that of an earlier process with this pid.
+            if isinstance(state, dict) and started and modified(path) > started - 1:
+                activity = _ACTIVITY.get(state.get("status", ""))
+                if activity == "waiting" and "permission" in str(state.get("waitingFor")):
+                    activity = "asking"
+                since = state.get("statusUpdatedAt")
+                return Observation(conversation=state.get("sessionId"), activity=activity, since=since)
+        return Observation()
+
+    def dialog(self, screen: str) -> Dialog | None:
+        found = [*_DIALOG.finditer(screen)]
+        if not found or "esc to cancel" not in screen[found[-1].end() :].lower():
+            return None
+        return Dialog(summary=" ".join(found[-1][1].replace("╌", "").split()), approve="1", deny="escape")
+
+    def hook_request(self, payload: dict[str, Any]) -> str | None:
+        if payload.get("hook_event_name") != "PermissionRequest" or payload.get("tool_name") in _QUESTIONS:
+            return None
+        return describe_tool(payload.get("tool_name"), payload.get("tool_input"))
+
+    def hook_answer(self, allow: bool, why: str) -> str:
+        decision = {"behavior": "allow"} if allow else {"behavior": "deny", "message": why}
+        return json.dumps({"hookSpecificOutput": {"hookEventName": "PermissionRequest", "decision": decision}})

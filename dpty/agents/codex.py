@@ -1,0 +1,142 @@
+"""Codex. It picks its own id, and holds a lock file named for each conversation that it has opened.
+
+Plain `codex` hands that work to a server shared by every terminal, so dpty starts it with
+--no-daemon. One typed into a shell is on the server, and is known by what is typed into it.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import re
+import time
+
+from dpty.agents.base import UUID, Agent, Context, Dialog, Launch, Observation, program_name
+from dpty.agents.evidence import follows_enter, held_open, modified, read_json, typed_here
+from dpty.agents.grammar import CommandLine, Grammar
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from dpty.system.processes import Process
+
+_REOPENING = ("resume", "fork")
+_HISTORY_TAIL = 256 * 1024
+_DIALOG = re.compile(r"^ *Would you like to (.*\n(?:.*\n)*?)[ ›]*1\. Yes, proceed \(y\)\n", re.MULTILINE)
+
+
+class Codex(Agent):
+    name = "codex"
+    executables = ("codex",)
+    tested_version = "0.177.4"
+    grammar = Grammar(
+        switches="""--oss --search --no-alt-screen --no-daemon --strict-config --cloud --worktree --yolo
+            --approve-for-me --dangerously-bypass-approvals-and-sandbox --dangerously-bypass-hook-trust
+            --last --all --include-non-interactive -V""",
+        one_value="""-c --config --enable --disable --remote --remote-auth-token-env --env -m --model
+            --local-provider -p --profile -s --sandbox -C --cd --add-dir -a --ask-for-approval""",
+        many_values="-i --image",
+        prompt="-i --image",
+        selects="--last --all --include-non-interactive",
+        first_launch="--worktree",
+        other_modes="--cloud --remote -V",
+        subcommands="""agents exec e review login logout mcp mcp-server plugin app-server remote-control
+            completion update doctor sandbox debug queue archive unarchive delete migrate-rollouts
+            migrate-nfs-db exec-server features help apply cloud""",
+    )
+    markers = """CODEX_THREAD_ID CODEX_SESSION_ID CODEX_TOOL_CALL_ID CODEX_CI CODEX_VERSION
+        CODEX_PERMISSION_PROFILE CODEX_SANDBOX_NETWORK_DISABLED"""
+    server_words = "app-server"
+    home = ("CODEX_HOME", ".codex")
+    transcripts = ("sessions/*/*/*/rollout-*-{id}.jsonl*",)
+    resume_words = ("resume", "{id}")
+    title_signs = (("^\\[ . \\] Action Required", "asking"),)
+    enter_delay = 0.1
+
+    def chosen_conversation(self, line: CommandLine) -> str | None:
+        if line.first_word() not in _REOPENING:
+            return None
+        verb, named, *_ = [*line.positionals(), ""]
+        return named if verb == "resume" and not line.find("--last") and re.fullmatch(UUID, named) else ""
+
+    def relaunch_words(self, line: CommandLine, *, prompt: bool, resuming: bool, context: Context) -> list[str]:
+        if line.first_word() in _REOPENING:
+            opening = [each for each in line.arguments if each.flag is None][: 1 if line.find("--last") else 2]
+            rest = [each for each in line.arguments if all(each is not word for word in opening)]
+            line = CommandLine(arguments=rest)
+        words = super().relaunch_words(line, prompt=prompt, resuming=resuming, context=context)
+        if resuming and not line.find("-C --cd"):
+            # Without -C, codex stops to ask whenever the conversation was last in another directory.
+            began_in = self._meta(context.conversation or "", context).get("cwd") if line.find("--worktree") else None
+            return ["-C", began_in or context.cwd, *words]
+        return words
+
+    def equip(self, launch: Launch, program: list[str], context: Context) -> Launch:
+        # While the shared server holds a conversation, only a client of that server can open it.
+        if "--no-daemon" not in launch.argv and not self._is_locked(launch.conversation, context):
+            at = 2 if launch.argv[:2] == ["resume", launch.conversation] else 0
+            launch.argv = [*launch.argv[:at], "--no-daemon", *launch.argv[at:]]
+        return super().equip(launch, program, context)
+
+    def observe(self, processes: list[Process], context: Context) -> Observation:
+        # Opening a conversation again makes its lock anew, so the newest lock is the one on the screen.
+        held = held_open(processes, rf"/thread-writer-locks/({UUID})\.lock$")
+        held = held or held_open(processes, rf"/rollout-[^/]*({UUID})\.jsonl$")
+        if not held:
+            return Observation(conversation=self._on_shared_server(context))
+        return Observation(conversation=next((id for id, _ in held if self._is_users(id, context)), None))
+
+    def dialog(self, screen: str) -> Dialog | None:
+        found = [*_DIALOG.finditer(screen)]
+        if not found or "(esc)" not in screen[found[-1].end() :]:
+            return None
+        return Dialog(summary=" ".join(found[-1][1].split()), approve="y", deny="escape")
+
+    def is_shared_server(self, argv: list[str]) -> bool:
+        is_server = bool(argv) and program_name(argv[0]) == "codex" and "app-server" in argv
+        return is_server and ("--managed-daemon" in argv or "daemon" in argv)
+
+    def _meta(self, conversation: str, context: Context) -> dict[str, str]:
+        paths = self.traces(conversation, context)
+        first = read_json(paths[0], first_line=True) if paths else None
+        return dict(first.get("payload", {})) if isinstance(first, dict) else {}
+
+    def _is_users(self, conversation: str, context: Context) -> bool:
+        """Not a subagent's. Codex marks those that its interface opened."""
+        marks = os.path.join(self.root(context), "tui-thread-reference-capabilities")
+        if conversation == context.conversation or os.path.exists(os.path.join(marks, conversation)):
+            return True
+        meta = self._meta(conversation, context)
+        return meta.get("thread_source", "user") == "user" if meta else not os.path.isdir(marks)
+
+    def _is_locked(self, conversation: str | None, context: Context) -> bool:
+        for path in self.find(context, "thread-writer-locks/{id}.lock", conversation) if conversation else ():
+            try:
+                with open(path, "rb") as lock:
+                    fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except OSError as error:
+                return isinstance(error, BlockingIOError)
+        return False
+
+    def _on_shared_server(self, context: Context) -> str | None:
+        if not follows_enter(time.time(), context):
+            return None
+        opened = {
+            os.path.basename(path)[:-5]: modified(path) for path in self.find(context, "thread-writer-locks/*.lock")
+        }
+        last_messages = self._last_messages(context)
+        found = typed_here(
+            ((id, max(when, opened.get(id, 0)), text) for id, (when, text) in last_messages.items()), context
+        )
+        is_blank = len(re.findall("^› ", context.screen, re.MULTILINE)) == 1 and ">_ OpenAI Codex" in context.screen
+        is_new = any(follows_enter(when, context) and id not in last_messages for id, when in opened.items())
+        return found or ("" if is_blank and is_new else None)
+
+    def _last_messages(self, context: Context) -> dict[str, tuple[float, str]]:
+        try:
+            with open(os.path.join(self.root(context), "history.jsonl"), "rb") as history:
+                history.seek(max(0, history.seek(0, os.SEEK_END) - _HISTORY_TAIL))
+                lines = [line for line in history if line.startswith(b'{"session_id"') and line.endswith(b"}\n")]
+            return {entry["session_id"]: (entry["ts"], entry["text"]) for entry in map(json.loads, lines)}
+        except (OSError, ValueError):
+            return {}

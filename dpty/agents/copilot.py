@@ -1,0 +1,51 @@
+"""GitHub Copilot CLI. It holds a file open in the folder of each conversation that it has opened."""
+
+from __future__ import annotations
+
+import os
+
+from dpty.agents.base import UUID, Agent, Context, Observation
+from dpty.agents.evidence import held_open, modified
+from dpty.agents.grammar import Grammar
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from dpty.system.processes import Process
+
+
+class Copilot(Agent):
+    name = "copilot"
+    executables = ("copilot",)
+    tested_version = "1.0.102"
+    grammar = Grammar(
+        switches="""--continue --trust-folder --fleet -s --silent --allow-all --yolo --allow-all-tools
+            --allow-all-paths --allow-all-urls --autopilot --plan --experimental --banner --acp -v""",
+        one_value="""-i --interactive -p --prompt --model --reasoning-effort --context --agent -n --name
+            --session-id -C --add-dir --attachment --plugin-dir --mode --log-dir --log-level""",
+        optional_value="-r --resume --connect --share --bash-env --mouse",
+        many_values="""--allow-tool --deny-tool --allow-url --deny-url --available-tools --excluded-tools
+            --secret-env-vars""",
+        prompt="-i --interactive --attachment",
+        names="--session-id -r --resume",
+        # --trust-folder chooses nothing, but copilot refuses it beside any id.
+        selects="--continue --trust-folder",
+        first_launch="-n --name",
+        other_modes="-p --prompt --acp --connect -v",
+        subcommands="""app login help init config update version workflow sessions memories plugin mcp skill
+            instruction lsp sandbox completion""",
+        positional_is_prompt=False,
+    )
+    markers = "COPILOT_CLI COPILOT_AGENT_SESSION_ID COPILOT_LOADER_PID"
+    server_words = "--acp"
+    home = ("COPILOT_HOME", ".copilot")
+    transcripts = ("session-state/{id}/events.jsonl",)
+    start_flag = "--session-id"
+    resume_words = ("--resume={id}",)
+    enter_delay = 0.2
+
+    def observe(self, processes: list[Process], context: Context) -> Observation:
+        last_used = {
+            conversation: max(modified(path), modified(os.path.join(os.path.dirname(path), "workspace.yaml")))
+            for conversation, path in held_open(processes, rf"/session-state/({UUID})/inuse\.\d+\.hold$")
+        }
+        return Observation(conversation=max(last_used, key=last_used.__getitem__, default=None))

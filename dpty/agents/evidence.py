@@ -1,0 +1,66 @@
+"""Ways to tell which conversation an agent is in, shared by the adapters."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from typing import Any
+
+    from dpty.agents.base import Context
+    from dpty.system.processes import Process
+
+_EARLIEST, _LATEST = -1.0, 10.0  # seconds from Enter to the agent's own timestamp, which may be rounded down
+
+
+def read_json(path: str, *, first_line: bool = False) -> Any:
+    """None for a file that is missing or half written."""
+    try:
+        with open(path, "rb") as file:
+            return json.loads(file.readline() if first_line else file.read())
+    except (OSError, ValueError):
+        return None
+
+
+def modified(path: str) -> float:
+    try:
+        return os.stat(path).st_mtime
+    except OSError:
+        return 0
+
+
+def held_open(processes: list[Process], pattern: str) -> list[tuple[str, str]]:
+    """(id, path) of each open file that matches, newest first. The pattern's one group is the id."""
+    matches = (re.search(pattern, path) for process in processes for path in process.open_files())
+    return sorted(((match[1], match.string) for match in matches if match), key=lambda pair: -modified(pair[1]))
+
+
+def follows_enter(when: float, context: Context) -> bool:
+    return _EARLIEST <= when - context.submitted_at <= _LATEST
+
+
+def typed_here(messages: Iterable[tuple[str, float, str]], context: Context) -> str | None:
+    """The conversation that got a message when Enter was pressed here, and whose text is on this screen.
+
+    For agents whose files do not say which process wrote them. Each message is (id, time, text).
+    A tie, such as the same text sent to two agents at once, goes to the nearest time or to no one.
+    """
+    shown = _letters(context.screen)
+    delays: dict[str, float] = {}
+    for conversation, when, text in messages:
+        letters = _letters(text)
+        if follows_enter(when, context) and letters and (letters[:60] in shown or letters[-60:] in shown):
+            delays[conversation] = abs(when - context.submitted_at)
+    ranked = sorted(delays, key=delays.__getitem__)
+    if context.conversation in ranked and len(ranked) > 1:
+        return context.conversation
+    return ranked[0] if len(ranked) == 1 or (ranked and delays[ranked[1]] - delays[ranked[0]] > 1) else None
+
+
+def _letters(text: str) -> str:
+    """Agents wrap, indent and frame what they echo."""
+    return re.sub(r"\W+", "", text)

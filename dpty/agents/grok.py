@@ -1,0 +1,53 @@
+"""Grok. It lists the conversation of each running process in one file."""
+
+from __future__ import annotations
+
+import os
+
+from dpty.agents.base import Agent, Context, Observation
+from dpty.agents.evidence import modified, read_json
+from dpty.agents.grammar import Grammar
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from dpty.system.processes import Process
+
+
+class Grok(Agent):
+    name = "grok"
+    executables = ("grok",)
+    tested_version = "1.0.41"
+    grammar = Grammar(
+        switches="""--always-approve -c --continue --debug --disable-web-search --fork-session --fullscreen
+            --include-partial-messages --minimal --no-alt-screen --no-plan --no-subagents --oauth
+            --restore-code --verbatim -v""",
+        one_value="""--agent --agents --allow --deny --cwd --debug-file --disallowed-tools --json-schema
+            --leader-socket -m --model --max-turns --output-format -p --single --permission-mode --prompt-file
+            --prompt-json --reasoning-effort --effort --rules -s --session-id --sandbox --system-prompt-override
+            --tools --worktree-ref --ref""",
+        optional_value="-r --resume -w --worktree",
+        names="-s --session-id -r --resume",
+        selects="-c --continue --fork-session",
+        first_launch="-w --worktree --worktree-ref --ref --restore-code",
+        other_modes="-p --single --prompt-file --prompt-json -v",
+        subcommands="""agent clone completions cursor-worker dashboard doctor du export help inspect leader login
+            logout mcp memory models plugin sessions setup trace update usage version worktree wrap""",
+    )
+    markers = "GROK_AGENT GROK_SESSION_ID"
+    server_words = "stdio"
+    home = ("GROK_HOME", ".grok")
+    transcripts = ("sessions/*/{id}",)
+    start_flag = "--session-id"
+    title_signs = (("^⚠ Action Required", "asking"), ("^[⠀-⣿]", "working"), ("(^| - )grok$", "idle"))
+    enter_delay = 0.1
+
+    def has_messages(self, conversation: str, context: Context) -> bool:
+        # The folder is made at launch, and this file at the first message.
+        return bool(self.find(context, "sessions/*/{id}/updates.jsonl", conversation))
+
+    def observe(self, processes: list[Process], context: Context) -> Observation:
+        path = os.path.join(self.root(context), "active_sessions.json")
+        pids = [process.pid for process in processes if modified(path) > (process.started_at() or 0) - 1]
+        ours = [entry for entry in read_json(path) or () if entry.get("pid") in pids]
+        ours.sort(key=lambda entry: entry.get("opened_at", ""))
+        return Observation(conversation=ours[-1]["session_id"] if ours else None)

@@ -1,0 +1,78 @@
+"""opencode. All its conversations share one database, so one is known by its title or by what is typed into it."""
+
+from __future__ import annotations
+
+import os
+
+from dpty.agents.base import Agent, Context, Observation
+from dpty.agents.evidence import typed_here
+from dpty.agents.grammar import Grammar
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from dpty.system.processes import Process
+
+_RECENT_MESSAGES = """
+    select session.id, part.time_created / 1000.0, json_extract(part.data, '$.text')
+    from session join part on part.session_id = session.id join message on message.id = part.message_id
+    where session.parent_id is null and session.time_updated >= ?1 and part.time_created >= ?1
+        and json_extract(message.data, '$.role') = 'user' and json_extract(part.data, '$.type') = 'text'"""
+_TITLED = (
+    "select id from session where parent_id is null and directory = ?2 and substr(title, 1, 37) = substr(?1, 1, 37)"
+)
+
+
+class Opencode(Agent):
+    name = "opencode"
+    executables = ("opencode", "opencode-ai", ".opencode")
+    tested_version = "1.19.5"
+    grammar = Grammar(
+        switches="--print-logs --pure --mdns -c --continue --fork --auto --mini --no-replay -v",
+        one_value="-m --model -s --session --prompt --agent --port --hostname --log-level --mdns-domain --replay-limit",
+        many_values="--cors",
+        prompt="--prompt",
+        names="-s --session",
+        selects="-c --continue --fork",
+        other_modes="-v",
+        subcommands="""completion acp mcp attach run debug providers auth agent upgrade uninstall serve web models
+            stats export import github pr session plugin db""",
+        positional_is_prompt=False,  # it is the project's directory
+    )
+    markers = "AGENT OPENCODE OPENCODE_PID"
+    server_words = "acp"
+    home = ("XDG_DATA_HOME", ".local/share")
+    id_pattern = r"ses_\w+"
+    resume_words = ("--session", "{id}")
+    enter_delay = 0.2
+
+    def has_messages(self, conversation: str, context: Context) -> bool:
+        found = self._query(context, "select 1 from message where session_id = ? limit 1", conversation)
+        return found is None or bool(found)
+
+    def observe(self, processes: list[Process], context: Context) -> Observation:
+        if context.title == "OpenCode" and "Ask anything" in context.screen:
+            return Observation(conversation="")
+        recent = self._query(context, _RECENT_MESSAGES, (context.submitted_at - 1) * 1000)
+        found = typed_here(recent or (), context)
+        if not found and context.title.startswith("OC | "):
+            titled = self._query(context, _TITLED, context.title[5:], processes[-1].cwd() or context.cwd) or []
+            found = titled[0][0] if len(titled) == 1 else None
+        return Observation(conversation=found)
+
+    def _query(self, context: Context, sql: str, *values: object) -> list[Any] | None:
+        """None if the database cannot be read just now."""
+        import sqlite3  # only sessions that run opencode pay for these
+        from urllib.parse import quote
+
+        path = os.path.join(self.root(context), "opencode/opencode.db")
+        if not os.path.exists(path):
+            return []
+        database = sqlite3.connect(f"file:{quote(os.fsencode(path))}?mode=ro", uri=True, timeout=0.05)
+        try:
+            return database.execute(sql, values).fetchall()
+        except sqlite3.Error:
+            return None
+        finally:
+            database.close()

@@ -1,0 +1,335 @@
+"""The command line: parse, call the library, print. A command imports only what it uses."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+import dpty
+from dpty import limits, options, state
+from dpty.client import DEFAULT_SIZE, Client
+from dpty.errors import Ended, NotFound, TimedOut
+from dpty.options import Command, Group, label_option, session_argument, setting_options
+from dpty.printing import complain, say, wants_colour, write
+
+_TIMED_OUT, _CANNOT_HOLD = 124, 125
+
+
+@click.group(cls=Group, invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(dpty.__version__, message="dpty %(version)s")
+@click.pass_context
+def cli(context: click.Context) -> int | None:
+    """Durable terminal sessions for shells and coding agents.
+
+    With no command, opens the session picker, or lists sessions if there is no terminal. ID is a
+    session's id, a unique prefix of it, or its name. Ctrl-\\ detaches.
+    """
+    if context.invoked_subcommand:
+        return None
+    if os.isatty(0) and os.isatty(1):
+        from dpty import picker
+
+        return picker.Picker(Client()).run()
+    context.invoke(ls)
+    return None
+
+
+def command(example: str, name: str | None = None, **settings: Any) -> Callable[[Callable[..., Any]], click.Command]:
+    return cli.command(name, cls=Command, epilog=example, context_settings=settings)
+
+
+@command('dpty new -n work -C ~/proj -- claude --model sonnet "fix the bug"', allow_interspersed_args=False)
+@click.option("-n", "--name", metavar="NAME", help="Default: from the command and directory.")
+@options.directory_option
+@options.environment_option
+@label_option("Label the session. Repeatable.")
+@click.option("-d", "--detached", is_flag=True, help="Print the id instead of attaching.")
+@click.option("--size", metavar="COLSxROWS", callback=options.parse_size, help="The size until a terminal attaches.")
+@setting_options
+@click.option("--pipe", is_flag=True, help="Run on pipes that carry JSON lines, not on a terminal.")
+@click.argument("cmd", nargs=-1)
+def new(cmd: tuple[str, ...], detached: bool, size: tuple[int, int] | None, **settings: Any) -> int:
+    """Start CMD, or your shell, in a new session and attach to it."""
+    attaches = not detached and os.isatty(0) and os.isatty(1)
+    first_size = options.terminal_size() if attaches else size
+    session = Client().create(cmd, size=first_size or size or DEFAULT_SIZE, await_terminal=attaches, **settings)
+    if not attaches:
+        say(session.id)
+        return 0
+    from dpty import attach
+
+    return attach.attach(session, is_new=True)
+
+
+@command("dpty attach work\nssh -t host dpty attach -c main", "attach")
+@click.option("-c", "--create", is_flag=True, help="Create a shell of that name if there is none.")
+@click.option("--read-only", is_flag=True, help="Watch without replacing, typing or resizing.")
+@session_argument(required=False)
+def attach_(id: str | None, create: bool, read_only: bool) -> int:
+    """Attach this terminal to a session, by default the one used last.
+
+    A lost session is resumed first. Exits 0 on detach, or with the program's status when it ends.
+    """
+    from dpty import attach
+
+    session, is_new = attach.choose(Client(), id, create)
+    return attach.attach(session, read_only=read_only, is_new=is_new)
+
+
+@command("dpty detach work")
+@session_argument(envvar="DPTY_SESSION")
+def detach(id: str) -> None:
+    """Detach a session's terminal. ID defaults to $DPTY_SESSION."""
+    Client().get(id).detach()
+
+
+@command("dpty ls --status lost\ndpty ls -q -l team=web")
+@options.json_option
+@click.option("-q", "--quiet", is_flag=True, help="Print ids only.")
+@click.option("--status", metavar="STATUS", help=f"One of {', '.join(limits.STATUSES)}.")
+@label_option("Only sessions with this label. Repeatable.")
+def ls(as_json: bool, quiet: bool, status: str | None, labels: dict[str, str]) -> None:
+    """List sessions. A * marks one that is attached."""
+    infos = Client().list(status=status, labels=labels)
+    if as_json:
+        write(json.dumps([vars(info) for info in infos]) + "\n")
+    elif quiet:
+        write("".join(f"{info.id}\n" for info in infos))
+    elif infos:
+        from dpty import table
+
+        write(table.sessions(infos, os.get_terminal_size(1).columns if os.isatty(1) else None, wants_colour()))
+    elif os.isatty(1):
+        say("No sessions. Start one with dpty new.")
+
+
+@command("dpty set work --restart always -l team=web", "set")
+@session_argument()
+@click.option("-n", "--name", metavar="NAME", help="Rename the session.")
+@setting_options
+@label_option("Set a label, or remove it with K=. Repeatable.")
+def set_(id: str, **settings: Any) -> None:
+    """Change a session's settings, whether it runs or not."""
+    if not any(value is not None and value != {} for value in settings.values()):
+        raise click.UsageError("Nothing to set.")
+    Client().get(id).set(**settings)
+
+
+@command('dpty tag-agent "$DPTY_SESSION" < hook.json', "tag-agent")
+@session_argument()
+@click.argument("agent_id", required=False)
+def tag_agent(id: str, agent_id: str | None) -> None:
+    """Record the agent's conversation id for the next resume.
+
+    Without AGENT_ID, reads a hook's JSON on stdin. Prints nothing.
+    """
+    from_hook = agent_id is None
+    Client().get(id).tag(options.id_from_hook() if agent_id is None else agent_id, from_hook=from_hook)
+
+
+@command("dpty stop work api --timeout 20")
+@session_argument(nargs=-1)
+@click.option("--timeout", metavar="S", type=float, default=5.0, show_default=True, help="Seconds before force.")
+def stop(id: tuple[str, ...], timeout: float) -> int:
+    """End the program and all that it started. No policy restarts it."""
+    options.outlive_terminal()
+    return options.for_each(id, lambda session: session.stop(timeout))
+
+
+@command("dpty restart work")
+@session_argument()
+def restart(id: str) -> None:
+    """Stop, then resume, with the same id, name and history."""
+    options.outlive_terminal()
+    session = Client().get(id)
+    session.restart()
+    options.tell_notice(session)
+
+
+@command("dpty resume --all\ndpty resume work -- claude --model opus")
+@session_argument(required=False)
+@click.option("--all", "everything", is_flag=True, help="Bring back every lost session.")
+@options.directory_option
+@options.environment_option
+@click.argument("cmd", nargs=-1)
+def resume(id: str | None, everything: bool, cwd: str | None, env: dict[str, str], cmd: tuple[str, ...]) -> int:
+    """Make a session run, on its saved conversation, without attaching.
+
+    Given another directory, environment or command, stops the old program first.
+    """
+    if everything == (id is not None) or (everything and (cwd or env)):
+        raise click.UsageError("Give one ID, or --all alone.")
+    options.outlive_terminal()
+    if id is not None:
+        session = Client().get(id)
+        if session.resume(cmd, cwd=cwd, env=env):
+            options.tell_notice(session)
+        return 0
+    failed = False
+    for done in Client().resume_all():
+        failed |= done.outcome == "failed"
+        line = f"{done.outcome} {done.session.name}" + (f": {done.reason}" if done.reason else "")
+        (complain if done.outcome == "failed" else say)(line)
+    return int(failed)
+
+
+@command("dpty forget work\ndpty forget --ended")
+@session_argument(nargs=-1, required=False)
+@click.option("--ended", is_flag=True, help="Every exited, stopped and restart-loop session; never a lost one.")
+def forget(id: tuple[str, ...], ended: bool) -> int:
+    """Delete a session's record, journal and folder."""
+    if ended == bool(id):
+        raise click.UsageError("Give IDs, or --ended.")
+    if ended:
+        Client().forget_ended()
+    return options.for_each(id, lambda session: session.forget())
+
+
+@command('dpty send work "run the tests"\ndpty send work - < prompt.txt\ndpty send work -k ctrl-c')
+@session_argument()
+@click.argument("text", nargs=-1)
+@click.option("--no-enter", is_flag=True, help="Do not press Enter after TEXT.")
+@click.option("-k", "--key", "keys", metavar="KEY", multiple=True, help="Press a key, such as up. Repeatable.")
+def send(id: str, text: tuple[str, ...], no_enter: bool, keys: tuple[str, ...]) -> None:
+    """Type TEXT, then Enter, then any keys. A TEXT of - reads stdin."""
+    session = Client().get(id)
+    data: bytes | str | None = " ".join(text) if text else None
+    if data == "-":
+        data = sys.stdin.buffer.read(limits.INPUT_BYTES + 3)
+        data = data if no_enter else data.removesuffix(b"\n").removesuffix(b"\r")
+    session.send(data, enter=not no_enter, keys=keys)
+
+
+@command("dpty screen work --scrollback")
+@session_argument()
+@click.option("--scrollback", is_flag=True, help="Begin with the history.")
+@click.option("--ansi", is_flag=True, help="Keep colours and styles.")
+def screen(id: str, scrollback: bool, ansi: bool) -> None:
+    """Print the screen as text, for ended sessions too."""
+    write(Client().get(id).screen(scrollback=scrollback, ansi=ansi))
+
+
+@command("dpty logs work -n 50 -f\ndpty logs work --reader archive >> work.log", "logs")
+@session_argument()
+@click.option("-f", "--follow", is_flag=True, help="Go on until the program ends for good.")
+@click.option("--raw", is_flag=True, help="Byte for byte, as the program wrote it.")
+@click.option("-n", "--lines", metavar="LINES", type=click.IntRange(0), help="Only the last lines.")
+@click.option("--reader", metavar="NAME", help="Only what this reader has not been given yet.")
+@click.option("--stderr", is_flag=True, help="A pipe session's stderr.")
+def logs_(id: str, **settings: Any) -> None:
+    """Print the journal as the terminal showed it."""
+    from dpty import logs
+
+    session = Client().get(id)
+    logs.write(state.SessionFiles(session.home, session.id), write, complain, **settings)
+
+
+@command('dpty wait build "BUILD (OK|FAILED)" --timeout 600\ndpty wait work --activity idle')
+@session_argument()
+@click.argument("regex", required=False)
+@click.option("--activity", metavar="STATE", help=f"One of {', '.join(limits.ACTIVITIES)}.")
+@click.option("--timeout", metavar="S", type=float, help="Give up after this many seconds.")
+def wait(id: str, regex: str | None, activity: str | None, timeout: float | None) -> int:
+    """Wait for text, an activity, or the program's final exit.
+
+    Exits 0 on a match, with the program's status if there is no condition, 124 on time-out, and 125
+    if there is no such session or it ended first.
+    """
+    try:
+        return Client().get(id).wait(regex, activity=activity, timeout=timeout)
+    except (TimedOut, NotFound, Ended) as error:
+        complain(str(error))
+        return _TIMED_OUT if isinstance(error, TimedOut) else _CANNOT_HOLD
+
+
+@command("dpty events -f --json")
+@session_argument(required=False)
+@click.option("-f", "--follow", is_flag=True, help="Go on printing events as they happen.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+def events(id: str | None, follow: bool, as_json: bool) -> None:
+    """Print starts, exits, restarts, attaches, id changes, activity and requests."""
+    from dpty import table
+
+    client = Client()
+    for event in client.events(None if id is None else client.get(id), follow=follow):
+        fields = {key: value for key, value in vars(event).items() if key != "details"} | event.details
+        write(json.dumps(fields) + "\n" if as_json else table.event(event))
+
+
+@command("dpty requests work")
+@session_argument(required=False)
+@options.json_option
+def requests(id: str | None, as_json: bool) -> None:
+    """List open permission requests."""
+    from dpty import table
+
+    client = Client()
+    found = client.requests() if id is None else client.get(id).requests()
+    write(
+        json.dumps([vars(each) for each in found]) + "\n"
+        if as_json
+        else table.requests(found, state.names(client.home))
+    )
+
+
+@command("dpty approve 3f9a1c07-5be201")
+@options.request_argument
+def approve(request: str) -> None:
+    """Grant one permission request, once."""
+    Client().approve(request)
+
+
+@command('dpty deny 3f9a1c07-5be201 -m "use the staging database"')
+@options.request_argument
+@click.option("-m", "--message", "why", metavar="WHY", help="Tell the agent why.")
+def deny(request: str, why: str | None) -> None:
+    """Refuse a permission request."""
+    Client().deny(request, why)
+
+
+@command("dpty install")
+def install() -> None:
+    """Run dpty resume --all at boot or login, from systemd or launchd."""
+    from dpty import service
+
+    for line in service.install(Client().home):
+        say(line)
+
+
+@command("dpty uninstall")
+def uninstall() -> None:
+    """Undo dpty install. Sessions keep running."""
+    from dpty import service
+
+    say(service.uninstall())
+
+
+@command("dpty doctor", "doctor")
+def doctor_() -> int:
+    """Check for what would lose sessions, and say how to mend it.
+
+    Exits 1 if it finds a fault; advice alone exits 0.
+    """
+    from dpty import doctor
+
+    levels = set()
+    for level, text in doctor.examine(Client()):
+        say(f"{level:<6} {text}")
+        levels.add(level)
+    return int(doctor.FAULT in levels)
+
+
+@command('eval "$(dpty completion bash)"\ndpty completion fish | source')
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str) -> None:
+    """Print a completion script, session names included."""
+    from click.shell_completion import get_completion_class
+
+    completer = get_completion_class(shell)
+    assert completer
+    write(completer(cli, {}, "dpty", "_DPTY_COMPLETE").source() + "\n")

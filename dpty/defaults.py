@@ -1,0 +1,88 @@
+"""What a new session gets when the user does not say: command, kind, policy, name and environment."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+
+from dpty import agents, limits, shells
+from dpty.errors import InvalidInput
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Container, Mapping
+
+    from dpty.config import Config
+    from dpty.record import Record
+
+# They describe the terminal that dpty was started in, which the session will outlive.
+_OUTER_TERMINAL = ("COLUMNS", "LINES", "TMUX", "TMUX_PANE", "STY", "ZELLIJ", "DPTY_SESSION", "DPTY_OWNER")
+_FOR_AN_AGENTS_TOOLS = {"NO_COLOR": "1", "PAGER": "cat", "GIT_PAGER": "cat", "GIT_EDITOR": "true"}
+
+
+def shell() -> list[str]:
+    import pwd
+
+    try:
+        return [os.environ.get("SHELL") or pwd.getpwuid(os.getuid()).pw_shell or "/bin/sh"]
+    except KeyError:
+        return ["/bin/sh"]
+
+
+def kind(command: list[str], executable: str, pipe: bool) -> str:
+    if not pipe and (shells.is_interactive(command) or command == shell()):
+        return "shell"
+    agent = agents.identify(command) or agents.identify([os.path.realpath(executable)])
+    if agent and (agent.is_conversation(command, pipe) or (pipe and {*agent.server_words.split()} & {*command})):
+        return agent.name
+    return "process"
+
+
+def policy(record: Record, config: Config) -> str:
+    agent = agents.AGENTS.get(record.kind)
+    is_server = bool(agent and record.pipe and {*agent.server_words.split()} & {*record.command})
+    usual = "on-failure" if is_server or has_conversation(record, config) else "never"
+    return str(config.get(record.kind, "restart") or usual)
+
+
+def has_conversation(record: Record, config: Config) -> bool:
+    agent = agents.AGENTS.get(record.kind)
+    is_agent = agent and agent.is_conversation(record.command, record.pipe)
+    return bool(is_agent or record.resume_cmd or config.get(record.kind, "resume_cmd"))
+
+
+def name(record: Record, taken: Container[str | None]) -> str:
+    """`proj` for a shell in ~/proj, `claude-proj` for claude there, then `claude-proj-2`."""
+    what = {"shell": "", "process": os.path.basename(record.command[0])}.get(record.kind, record.kind)
+    where = "home" if record.cwd == os.path.expanduser("~") else os.path.basename(record.cwd)
+    stem = re.sub(r"[\W_]+", "-", f"{what[:20]} {where[:20]}").strip("-") or "shell"
+    found, number = stem, 1
+    while found in taken:
+        number += 1
+        found = f"{stem}-{number}"
+    return found
+
+
+def environment(extra: Mapping[str, str]) -> dict[str, str]:
+    env = agents.without_markers(os.environ)
+    is_under_agent = len(env) < len(os.environ)
+    env = {
+        name: value
+        for name, value in env.items()
+        if name not in _OUTER_TERMINAL and not (is_under_agent and _FOR_AN_AGENTS_TOOLS.get(name) == value)
+    }
+    if env.get("TERM", "") in ("", "dumb", "unknown"):
+        env["TERM"] = "xterm-256color"
+    if not (env.get("LANG") or env.get("LC_ALL")):
+        env["LANG"] = "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8"
+    return env | check_environment(extra)
+
+
+def check_environment(env: Mapping[str, str]) -> dict[str, str]:
+    for variable, value in env.items():
+        if not variable or "=" in variable or "\0" in variable + value:
+            raise InvalidInput(
+                f"{variable[: limits.NAME_CHARACTERS]!r} cannot be set in an environment; write NAME=VALUE"
+            )
+    return dict(env)

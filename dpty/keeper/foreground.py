@@ -1,0 +1,49 @@
+"""Finding the top-level agent among a session's processes."""
+
+from __future__ import annotations
+
+from dpty import agents, shells
+from dpty.system.processes import Process
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from dpty.agents.base import Agent
+
+
+def chain(agent: Agent, top: Process) -> list[Process]:
+    """The agent's process, after any launchers. A launcher hands on its arguments; a nested agent has its own."""
+    found, arguments = [top], agent.split(top.argv())[1]
+    for process in found:
+        for child in process.children():
+            argv = child.argv()
+            is_wrapped = agents.identify(process.argv()) is not agent
+            if is_wrapped or (agents.identify(argv) is agent and agent.split(argv)[1] == arguments):
+                found.append(child)
+                arguments = agent.split(argv)[1] if is_wrapped and agents.identify(argv) is agent else arguments
+    return found
+
+
+def is_top_level(caller: Process, top: Process, agent: Agent | None, *, outsiders: bool) -> bool:
+    """Whether `caller` speaks for `top`, rather than for an agent nested in it or running elsewhere."""
+    above = caller.ancestry()[1:]
+    pids = [process.pid for process in above]
+    is_inside = top.pid in pids
+    between = above[: pids.index(top.pid)] if is_inside else above
+    others = [process for process in between if agents.identify(process.argv())]
+    if not is_inside:
+        return outsiders or not others
+    # With no adapter, the outermost agent under a wrapper script is the session's own.
+    if agent is None and others and not agents.identify(top.argv()):
+        agent = agents.identify((top := others[-1]).argv())
+    own = {process.pid for process in chain(agent, top)} if agent else set()
+    return all(process.pid in own and agents.identify(process.argv()) is agent for process in others)
+
+
+def shell_directory(leader: int, shell: int) -> str | None:
+    """Of the innermost shell, not of a command such as `make -C` that it is running."""
+    for process in Process(leader).ancestry() if leader != shell else ():
+        if process.pid == shell:
+            break
+        if shells.is_interactive(process.argv()):
+            return process.cwd()
+    return Process(shell).cwd()

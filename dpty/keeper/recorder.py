@@ -1,0 +1,224 @@
+"""The journal and the screen model, fed in batches by one worker thread so that relaying never waits for them.
+
+The worker owns both while it has a batch. The loop may use them after `settle`, until it next records.
+"""
+
+from __future__ import annotations
+
+import _thread
+import os
+import time
+from _queue import SimpleQueue
+
+from dpty import journal, places, saved_screen
+from dpty.errors import StorageError
+from dpty.keeper.loop import Timer
+from dpty.screen.model import Screen
+from dpty.system import memory
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import TypeVar
+
+    from dpty.keeper.ledger import Ledger
+    from dpty.keeper.loop import Loop
+    from dpty.system.terminal import Size
+
+    T = TypeVar("T")
+
+_BATCH_BYTES = 128 * 1024
+_QUEUED_BYTES = 512 * 1024  # with `_BATCH_SECONDS`, what a killed keeper can lose
+_BATCH_SECONDS, _QUERY_SECONDS = 0.025, 0.002
+_SYNC_SECONDS, _IDLE_SECONDS = 1.0, 1.0
+_IDLE_WORK_BYTES = 32 * 1024  # less output than this is not worth compressing
+_CHECKPOINT_BYTES = 1024 * 1024  # less is quicker to replay than to save
+
+
+class Recorder:
+    def __init__(self, loop: Loop, ledger: Ledger, size: tuple[int, int], *, restore_screen: bool) -> None:
+        self._ledger = ledger
+        self.on_recorded: Callable[[journal.Entry, bytes], object] = lambda _entry, _replies: None
+        self._max_bytes, folder = ledger.setting("journal_max_bytes"), ledger.files.folder
+        self._scrollback = 0 if ledger.record.pipe else ledger.setting("scrollback_lines")
+        self._screen, reached = Screen(*size, self._scrollback), 0
+        if restore_screen and not ledger.record.pipe:
+            try:
+                self._screen, reached = saved_screen.load(folder, size, self._scrollback)
+            except Exception as error:
+                ledger.report("screen", f"cannot restore the old screen: {error}")
+        floor = max(reached, places.furthest(folder))
+        self.journal = journal.Writer(folder.child(journal.OUTPUT, create=True), self._max_bytes, size, floor)
+        self.signals, self.title = self._screen.signals, self._screen.title
+        self.end = self._tidied_at = self._checkpoint_at = self.journal.end  # `end`: reported to `on_recorded`
+        self._next_checkpoint = 0.0
+        self._pending: list[bytes] = []
+        self._pending_bytes = self._queued_bytes = 0
+        self._answering = False
+        self._jobs: SimpleQueue[tuple[bytes, bool]] = SimpleQueue()
+        self._done: SimpleQueue[tuple[bytes, bytes]] = SimpleQueue()
+        self._faults: dict[str, str | None] = {}  # written by the threads, reported by the loop
+        self._syncing = _thread.allocate_lock()
+        self._wake = loop.wake_pipe(self._collect)
+        self._batch_timer = Timer(loop, self.flush)
+        self._sync_timer, self._idle_timer = Timer(loop, self._sync), Timer(loop, self._tidy)
+        self._idle_timer.start(_IDLE_SECONDS)
+        self._has_tidied = self._has_worker = False
+
+    @property
+    def is_full(self) -> bool:
+        return self._queued_bytes >= _QUEUED_BYTES
+
+    def record(self, data: bytes, answering: bool) -> None:
+        """`answering`: no terminal saw this output, so its queries are ours to answer."""
+        if answering != self._answering:
+            self.flush()
+            self._answering = answering
+        if not self._pending:
+            self._batch_timer.start(_QUERY_SECONDS if answering else _BATCH_SECONDS)
+        self._pending.append(data)
+        self._pending_bytes += len(data)
+        if self._pending_bytes >= _BATCH_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._pending:
+            if not self._has_worker:
+                _thread.start_new_thread(self._work, ())
+                self._has_worker = True
+            self._jobs.put((b"".join(self._pending), self._answering))
+            self._queued_bytes += self._pending_bytes
+            self._pending, self._pending_bytes = [], 0
+            self._batch_timer.cancel()
+
+    def settle(self) -> None:
+        self.flush()
+        while self._queued_bytes:
+            self._finish(*self._done.get())
+
+    def ask(self, question: Callable[[Screen], T], otherwise: T) -> T:
+        """Put a question to the up-to-date screen model, which is started afresh if it fails."""
+        self.settle()
+        answer = self._guarded(question, otherwise)
+        self._report_faults()
+        self._idle_timer.within(_IDLE_SECONDS)
+        return answer
+
+    def resize(self, size: Size) -> None:
+        self.ask(lambda screen: screen.resize(*size), b"")
+        self._has_tidied = False
+        if size[:2] != self.journal.size or self.journal.end == 0:
+            self._mark(size=size[:2])
+
+    def begin_run(self, why: str) -> bytes:
+        """Note a restart. Returns what a terminal should be sent."""
+        between = self.ask(lambda screen: saved_screen.between_runs(screen, why), b"")
+        self.ask(lambda screen: screen.feed(between), b"")
+        self._mark(restart=why)
+        return between
+
+    def touch_history(self) -> None:
+        """Reading the scrollback inflates it; have it compressed again."""
+        self._has_tidied = False
+
+    def finish(self) -> None:
+        self.settle()
+        self._checkpoint()
+        self._ledger.attempt("sync", "cannot sync the journal", self.journal.sync)
+
+    def _mark(self, *, size: tuple[int, int] | None = None, restart: str | None = None) -> None:
+        self._ledger.attempt("marks", "cannot write the journal", lambda: self.journal.mark(size=size, restart=restart))
+        self.on_recorded(journal.Entry(at=self.end, size=size, restart=restart), b"")
+        self._sync_timer.within(_SYNC_SECONDS)
+
+    def _work(self) -> None:
+        while True:
+            batch, answering = self._jobs.get()
+            replies = b""
+            try:
+                replies = self._absorb(batch)
+            except Exception as error:  # the loop would wait for this batch for ever
+                self._faults["fault"] = f"internal fault: {error!r}"
+            self._done.put((batch, replies if answering else b""))
+            del batch
+            try:
+                os.write(self._wake[1], b".")
+            except BlockingIOError:
+                pass
+
+    def _absorb(self, batch: bytes) -> bytes:
+        try:
+            self.journal.append(batch)
+            self._faults["journal"] = None
+        except (OSError, StorageError) as error:
+            self._faults["journal"] = f"cannot write the journal: {getattr(error, 'strerror', None) or error}"
+        if self._ledger.record.pipe:
+            return b""
+        replies = self._guarded(lambda screen: screen.feed(batch), b"")
+        self.title = self._screen.title
+        is_due = self.journal.end - self._checkpoint_at > max(self._max_bytes // 2, _CHECKPOINT_BYTES)
+        if is_due and time.monotonic() > self._next_checkpoint:
+            self._checkpoint()
+        return replies
+
+    def _guarded(self, use: Callable[[Screen], T], otherwise: T) -> T:
+        try:
+            return use(self._screen)
+        except Exception as error:
+            self._faults["screen"] = f"the screen model failed and was cleared: {error}"
+            self._screen = Screen(*self.journal.size, self._scrollback)
+            self.signals = self._screen.signals
+            return otherwise
+
+    def _collect(self) -> None:
+        os.read(self._wake[0], 4096)
+        while not self._done.empty():
+            self._finish(*self._done.get())
+
+    def _finish(self, batch: bytes, replies: bytes) -> None:
+        entry = journal.Entry(at=self.end, data=batch)
+        self._queued_bytes -= len(batch)
+        self.end += len(batch)
+        self._sync_timer.within(_SYNC_SECONDS)
+        self._idle_timer.start(_IDLE_SECONDS)
+        self._report_faults()
+        self.on_recorded(entry, replies)
+
+    def _report_faults(self) -> None:
+        while self._faults:
+            self._ledger.report(*self._faults.popitem())
+
+    def _sync(self) -> None:
+        """In a thread of its own, because a disk can take seconds."""
+        if self._syncing.locked():
+            self._sync_timer.start(_SYNC_SECONDS / 4)
+        else:
+            _thread.start_new_thread(self._sync_now, ())
+
+    def _sync_now(self) -> None:
+        with self._syncing:
+            try:
+                self.journal.sync()
+            except (OSError, StorageError) as error:
+                self._faults["sync"] = f"cannot sync the journal: {error}"
+
+    def _tidy(self) -> None:
+        self.settle()
+        if self.end - self._checkpoint_at > _CHECKPOINT_BYTES:
+            self._checkpoint()
+        if not self._has_tidied or self.end - self._tidied_at > _IDLE_WORK_BYTES:
+            self._guarded(lambda screen: screen.terminal.compress(), None)
+            self._has_tidied, self._tidied_at = True, self.end
+        memory.give_back()
+
+    def _checkpoint(self) -> None:
+        began, folder = time.monotonic(), self._ledger.files.folder
+        self._checkpoint_at = self.journal.end
+        try:
+            if self._max_bytes and not self._ledger.record.pipe:
+                saved_screen.save(folder, self._screen, self.journal)
+            else:
+                folder.remove(saved_screen.FILE)
+        except Exception:  # the journal can stand in for it, and has its own report
+            pass
+        self._next_checkpoint = began + 50 * (time.monotonic() - began)  # at most 2% of a flood's time

@@ -1,0 +1,16 @@
+"""The script that a keeper runs, under `python -I -S`: `site` would cost it time and memory."""
+
+import gc
+import os
+import sys
+
+if __name__ == "__main__":
+    if os.fork():  # so that whoever started us has no child to reap
+        os._exit(0)
+    os.setsid()
+    gc.disable()
+    sys.path += os.environ["DPTY_IMPORT_PATH"].split(os.pathsep)
+
+    from dpty.keeper.main import main
+
+    main()

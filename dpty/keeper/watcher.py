@@ -1,0 +1,202 @@
+"""Following the program: a shell's directory, an agent typed into it, the conversation, the activity.
+
+It looks shortly after output, and once more after the output stops, because an agent's files may
+trail its screen. An idle session is never looked at.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+
+from dpty import agents, limits
+from dpty.agents.base import Observation
+from dpty.errors import InvalidInput
+from dpty.keeper import foreground, relaunch
+from dpty.keeper.activity import from_report
+from dpty.keeper.loop import Timer
+from dpty.screen import restore
+from dpty.system.processes import Process
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from dpty.agents.base import Agent
+    from dpty.keeper.activity import Activity
+    from dpty.keeper.dialogs import Dialogs
+    from dpty.keeper.ledger import Ledger
+    from dpty.keeper.loop import Loop
+    from dpty.keeper.relay import Relay
+
+_SHELL_INTERVAL, _AGENT_INTERVAL, _LAST_LOOK = 0.03, 0.1, 0.6
+# At a shutdown the agent may die before the keeper is signalled, which must not look like quitting.
+SHUTDOWN_SECONDS = 1.5
+_FIRST_MESSAGE_SECONDS = 10.0
+
+
+class Watcher:
+    def __init__(self, loop: Loop, ledger: Ledger, relay: Relay, activity: Activity, dialogs: Dialogs) -> None:
+        self._ledger, self._relay, self._activity, self._dialogs = ledger, relay, activity, dialogs
+        self.agent: Agent | None = None
+        self.top: Process | None = None  # the agent, or else the program
+        self.output_at = self.agent_started_at = 0.0
+        self.frozen = False  # the session is ending, and what it looked like last should stand
+        self._job: tuple[int, list[str]] | None = None
+        self._is_resuming = self._has_reported = False
+        self._seen, self._signalled = Observation(), Observation()
+        self._looked_at, self._typed_pid = 0.0, 0
+        self._soon, self._last = Timer(loop, self.look), Timer(loop, self.look)
+        self._agent_gone = Timer(loop, self.forget_typed_agent)
+
+    def begin(self, pid: int) -> None:
+        record = self._ledger.record
+        self._job, self._is_resuming = None, bool(record.typed_kind)
+        self._switch_to(relaunch.session_agent(record), Process(pid))
+        self._soon.start(_AGENT_INTERVAL)
+
+    def on_output(self) -> None:
+        self.output_at = time.monotonic()
+        interval = _AGENT_INTERVAL if self.agent else _SHELL_INTERVAL
+        self._soon.within(self._looked_at + interval - self.output_at)
+        if self.agent or self._ledger.record.kind == "shell":
+            self._last.start(_LAST_LOOK)
+
+    def look(self) -> None:
+        run, recorder = self._relay.run, self._relay.recorder
+        self._looked_at = time.monotonic()
+        self._soon.cancel()
+        if not run or self.frozen:
+            return
+        self._ledger.set_title(recorder.title)
+        leader = run.foreground()
+        if self._ledger.record.kind == "shell":
+            self._follow_shell(leader, run.pid)
+        screen = recorder.ask(restore.text, "") if self.agent and not self._ledger.record.pipe else ""
+        before, seen = self._seen, self._observe(screen)
+        # The agent's own file outranks its title, which only fills in a turn too short for us to see.
+        if seen.activity is None or seen.since != before.since:
+            self._take_signals()
+        recorder.signals.clear()
+        if not self._ledger.record.pipe:
+            self._activity.set(seen.activity or self._signalled.activity)
+            self._dialogs.review(self.agent, screen, seen.since)
+
+    def last_look(self) -> None:
+        """The program has ended, but what it left on disk may be news."""
+        self._agent_gone.cancel()
+        if self.agent and not self.frozen:
+            self._note_prompt_sent()
+        self._ledger.status.title = self._relay.recorder.title
+
+    def tag(self, conversation: str, caller: int, *, from_hook: bool) -> None:
+        """A hook speaks only for the agent that ran it; an id given by hand is taken from anywhere outside."""
+        self.look()
+        if self.top and not foreground.is_top_level(Process(caller), self.top, self.agent, outsiders=not from_hook):
+            return
+        record = self._ledger.record
+        if from_hook and record.kind == "shell" and not (self.agent or record.resume_cmd):
+            return
+        self._set_conversation(conversation, "tagged")
+
+    def forget_typed_agent(self) -> None:
+        record = self._ledger.record
+        if record.typed_kind and not self.frozen:
+            self._ledger.event("agent", f"{record.typed_kind} left the foreground")
+            record.forget_typed_agent()
+            self._ledger.save_record()
+            self._ledger.save_typed_environment({})
+
+    def _switch_to(self, agent: Agent | None, top: Process) -> None:
+        self.agent, self.top, self.agent_started_at = agent, top, time.monotonic()
+        self._seen, self._signalled, self._has_reported = Observation(), Observation(), False
+
+    def _follow_shell(self, leader: int, shell: int) -> None:
+        record, process = self._ledger.record, Process(leader)
+        job = (leader, process.argv())
+        if job != self._job:
+            self._job = job
+            # Only the job's leader counts: an agent under, say, a sandbox must not be re-run without it.
+            agent = agents.identify(job[1])
+            env = process.environ() if agent and agent.is_conversation(job[1], False) else {}
+            self._switch_to(agent if env else None, process if env else Process(shell))
+            if agent and env:
+                self._note_typed_agent(agent, process, job[1], env)
+            elif record.typed_kind:
+                self._agent_gone.within(SHUTDOWN_SECONDS)
+            if leader == shell and not env and self._activity.now:
+                self._relay.recorder.signals.clear()  # the last words of the job that ended
+        directory = foreground.shell_directory(leader, shell)
+        if directory and directory != record.cwd and directory != os.path.realpath(record.cwd):
+            record.cwd = directory
+            self._ledger.save_record()
+
+    def _note_typed_agent(self, agent: Agent, process: Process, argv: list[str], env: dict[str, str]) -> None:
+        record, was_resuming, self._is_resuming = self._ledger.record, self._is_resuming, False
+        self._agent_gone.cancel()
+        command = [word for words in agent.split(argv) for word in words]
+        if record.typed_kind == agent.name and (was_resuming or process.pid == self._typed_pid):
+            self._typed_pid = process.pid
+            return  # the record has the command as the user typed it
+        self._typed_pid = process.pid
+        record.typed_kind, record.typed_command, record.typed_cwd = (
+            agent.name,
+            command,
+            process.cwd() or record.cwd,
+        )
+        record.agent_session_id = agent.chosen_conversation(agent.grammar.parse(agent.split(argv)[1])) or None
+        record.prompt_sent = False
+        self._ledger.save_typed_environment(agents.without_markers(env))
+        self._ledger.save_record()
+        self._ledger.event("agent", f"{agent.name} is in the foreground")
+
+    def _observe(self, screen: str) -> Observation:
+        if not (self.agent and self.top):
+            return Observation()
+        context = relaunch.context(self._ledger)
+        context.screen, context.title = screen, self._relay.recorder.title or ""
+        context.submitted_at = self._relay.submitted_at
+        try:
+            seen = self.agent.observe(foreground.chain(self.agent, self.top), context)
+            if seen.conversation:
+                limits.check_text("a conversation id", seen.conversation)
+        except (OSError, ValueError, LookupError, TypeError, AttributeError, InvalidInput):
+            seen = Observation()  # its files are half written, or not as this adapter knows them
+        is_fresh = time.time() - context.submitted_at < _FIRST_MESSAGE_SECONDS
+        if is_fresh or seen.activity != self._seen.activity:
+            self._note_prompt_sent()
+        # Only a change counts, so that an id tagged by hand stands until the agent moves.
+        if seen.conversation is None:
+            seen.conversation = self._seen.conversation
+        elif seen.conversation != self._seen.conversation:
+            self._set_conversation(seen.conversation or None, "observed")
+        self._seen = seen
+        return seen
+
+    def _take_signals(self) -> None:
+        signals = self._relay.recorder.signals
+        while signals:
+            source, text = signals.popleft()
+            if source == "report":
+                self._has_reported, activity = True, from_report(text)
+            elif self.agent and not self._has_reported:
+                activity = self.agent.title_activity(text)
+            else:
+                continue
+            self._signalled.activity = activity
+            if activity:
+                self._activity.set(activity)
+                self._dialogs.on_activity()
+
+    def _note_prompt_sent(self) -> None:
+        record = self._ledger.record
+        if self.agent and record.agent_session_id and not record.prompt_sent:
+            record.prompt_sent = self.agent.has_messages(record.agent_session_id, relaunch.context(self._ledger))
+            if record.prompt_sent:
+                self._ledger.save_record()
+
+    def _set_conversation(self, conversation: str | None, how: str) -> None:
+        record = self._ledger.record
+        if conversation != record.agent_session_id:
+            self._note_prompt_sent()
+            record.agent_session_id = conversation
+            self._ledger.save_record()
+            self._ledger.event("conversation", f"{how}: {conversation or 'a new one'}", agent_session_id=conversation)

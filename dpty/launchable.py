@@ -1,0 +1,25 @@
+"""Checking that a command can be started, before anything is changed for its sake."""
+
+from __future__ import annotations
+
+import os
+
+from dpty.errors import LaunchFailed
+
+
+def locate(argv: list[str], cwd: str, env: dict[str, str]) -> str:
+    """The file that `argv` would execute, given the session's directory and PATH rather than ours."""
+    if not os.path.isdir(cwd):
+        raise LaunchFailed(f"directory {cwd} does not exist; create it, or choose another with -C")
+    if not os.access(cwd, os.X_OK):
+        raise LaunchFailed(f"directory {cwd} cannot be entered; mend its permissions, or choose another with -C")
+    name = argv[0]
+    paths = [os.path.join(cwd, folder, name) for folder in ([""] if "/" in name else os.get_exec_path(env))]
+    files = [path for path in paths if os.path.isfile(path)]
+    for path in files:
+        if os.access(path, os.X_OK):
+            return path
+    if files:
+        raise LaunchFailed(f"cannot execute {files[0]}: permission denied; try chmod +x")
+    mend = "give each argument as a word of its own" if " " in name else "install it, or check its name and PATH"
+    raise LaunchFailed(f"command not found: {name!r}; {mend}")

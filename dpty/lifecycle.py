@@ -1,0 +1,279 @@
+"""Creating, resuming, stopping and forgetting sessions, each under the lock that makes it safe."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from dpty import config, event_log, limits, login, state
+from dpty.connection import Gone, connect
+from dpty.errors import Conflict, InvalidInput, LaunchFailed, StorageError
+from dpty.launchable import locate
+from dpty.launcher import KeeperDied, Launcher
+from dpty.record import Record, Status
+from dpty.state import SessionFiles
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+    from typing import Any
+
+    from dpty.system.terminal import Size
+
+STOP_SECONDS = 5.0
+_RESUME_REASONS = {"lost": "the session was interrupted; resumed", "running": "restarted with new settings"}
+
+
+def create(
+    home: str,
+    command: Sequence[str],
+    fields: dict[str, Any],
+    *,
+    cwd: str | None,
+    env: Mapping[str, str],
+    size: Size,
+    pipe: bool,
+    await_terminal: bool,
+) -> SessionFiles:
+    session_id = os.urandom(4).hex()
+    with Launcher(session_id) as launcher:
+        from dpty import defaults  # while the keeper boots
+
+        settings, environment = config.load(), defaults.environment(env)
+        if pipe and not command:
+            raise InvalidInput("a pipe session needs a command; give one after --")
+        argv, directory = _check_command(command) or defaults.shell(), _directory(cwd)
+        kind = defaults.kind(argv, locate(argv, directory, environment), pipe)
+        created_at = event_log.timestamp(time.time())
+        record = Record(
+            id=session_id,
+            name="",
+            kind=kind,
+            command=argv,
+            cwd=directory,
+            restart="",
+            created_at=created_at,
+            labels={},
+            pipe=pipe,
+        )
+        record.change(fields)
+        record.restart = record.restart or defaults.policy(record, settings)
+        keepers = state.keepers(home, create=True)
+        with keepers.lock():
+            for name in keepers.names():
+                if name.startswith("."):  # left by a command that was killed
+                    keepers.remove(name)
+            record.name = record.name or defaults.name(record, {*state.names(home).values()})
+            refuse_taken_name(home, record.name, session_id)
+            # Under another name until it is whole, so that nobody ever sees half a session.
+            draft = f".{session_id}"
+            try:
+                files = SessionFiles(home, session_id, keepers.child(draft, create=True))
+                files.folder.write(state.TOKEN, os.urandom(16).hex().encode())
+                files.save_environment(environment)
+                files.save_record(record)
+                files.save_status(Status(size=size[:2], pipe=pipe))
+                login.publish(files.folder, environment)
+                guard, lock = files.folder.lock(), files.take_keeper_lock()
+            except BaseException:
+                keepers.remove(draft)
+                raise
+            keepers.rename(draft, session_id)
+            os.fsync(keepers.fd)
+        files = SessionFiles(home, session_id)
+        with guard:
+            try:
+                launcher.run(_order(files, record, settings, size, None, await_terminal), lock)
+            except KeeperDied:
+                raise
+            except (LaunchFailed, StorageError):
+                _delete(files)
+                raise
+            finally:
+                os.close(lock)
+    return files
+
+
+def refuse_taken_name(home: str, name: str, session_id: str) -> None:
+    """Call with the lock of `keepers/` held."""
+    for other, its_name in state.names(home).items():
+        if other != session_id and name in (its_name, other):
+            raise Conflict(
+                f"the name {name!r} is taken by session {other}; choose another, or attach to or forget that one"
+            )
+
+
+def resume(
+    files: SessionFiles,
+    *,
+    cwd: str | None = None,
+    env: Mapping[str, str] | None = None,
+    command: Sequence[str] | None = None,
+    only_if_lost: bool = False,
+    restart: bool = False,
+    size: Size | None = None,
+) -> bool:
+    """True if a program was started. With `size`, the keeper expects a terminal of that size to attach."""
+    from dpty import defaults
+
+    with files.folder.lock():
+        old, status, settings = files.record(), files.status(), config.load()
+        old_env, extra = files.environment(), defaults.check_environment(env or {})
+        argv, directory = _check_command(command or ()), _directory(cwd) if cwd else None
+        is_different = (
+            argv not in ([], old.command)
+            or (directory is not None and os.path.realpath(directory) != os.path.realpath(old.cwd))
+            or old_env | extra != old_env
+        )
+        login.publish(files.folder, dict(os.environ) | extra)
+        is_running = status.state == "running" and not status.stopping
+        if (only_if_lost and status.state != "lost") or (is_running and not (is_different or restart)):
+            return False
+        # Before the old program is stopped for nothing.
+        executable = (
+            locate(argv or old.command, directory or old.cwd, old_env | extra) if argv or not old.resume_cmd else ""
+        )
+        with Launcher(files.id) as launcher:
+            lock = _end_keeper(files, stop_after=STOP_SECONDS)
+            try:
+                old, before = files.record(), files.stored_status()  # the keeper's last word
+                record = _changed(old, argv, executable, directory, settings)
+                if extra:
+                    files.save_environment(old_env | extra)
+                    if typed := files.environment(state.TYPED_ENVIRONMENT):
+                        files.save_environment(typed | extra, state.TYPED_ENVIRONMENT)
+                if len(files.folder.read(state.TOKEN)) < 32:  # a power cut can leave it empty
+                    files.folder.replace(state.TOKEN, os.urandom(16).hex().encode())
+                files.save_status(Status(size=before.size, pipe=record.pipe))
+                reason = "restarted by dpty restart" if restart else _RESUME_REASONS.get(status.state, "resumed")
+                try:
+                    launcher.run(_order(files, record, settings, size, reason, size is not None), lock)
+                except KeeperDied:
+                    raise
+                except (LaunchFailed, StorageError) as error:
+                    before.notice = str(error)
+                    files.save_status(before)
+                    files.save_record(old)
+                    files.save_environment(old_env)
+                    raise
+            finally:
+                os.close(lock)
+    return True
+
+
+def stop(files: SessionFiles, timeout: float) -> None:
+    from dpty.termination import Program, Termination
+
+    _ask_to_end(files, timeout)
+    with files.folder.lock():
+        was_lost = files.status().state == "lost"
+        os.close(_end_keeper(files, stop_after=timeout))
+        status = files.stored_status()
+        if was_lost or status.state == "running":  # its program may have outlived its keeper
+            status.state, status.stopping = "stopped", False
+            files.save_status(status, sync=True)
+            Termination(Program.last_of(files).everything, timeout).finish()
+            event_log.append(files, "stopped", "dpty stop")
+
+
+def forget(files: SessionFiles, *, only: Sequence[str] = limits.STATUSES) -> bool:
+    """False if its status is not among `only`."""
+    from dpty.termination import Program
+
+    with files.folder.lock():
+        try:
+            status, is_alive = files.status().state, Program.last_of(files).is_alive()
+        except StorageError:  # too damaged to say, so only the lock can
+            status, is_alive = (
+                "running" if files.folder.stat("socket") and files.has_keeper() else "lost",
+                False,
+            )
+        else:
+            if status in only and status != "running":
+                os.close(_end_keeper(files, stop_after=None))
+        if status not in only:
+            return False
+        if status == "running" or is_alive:
+            raise Conflict(f"session {files.id} is still running; end it first with dpty stop {files.id}")
+        _delete(files)
+    return True
+
+
+def _delete(files: SessionFiles) -> None:
+    keepers = state.keepers(files.home)
+    with keepers.lock():
+        keepers.rename(files.id, f".{files.id}")
+        keepers.remove(f".{files.id}")
+    event_log.ring(files.home)
+
+
+def _ask_to_end(files: SessionFiles, stop_after: float | None) -> None:
+    """Returns when the keeper has exited. Without `stop_after`, its program must have ended already."""
+    if connection := connect(files):
+        with connection:
+            try:
+                connection.ask("release" if stop_after is None else "stop", timeout=stop_after)
+            except Gone:
+                pass
+
+
+def _end_keeper(files: SessionFiles, *, stop_after: float | None) -> int:
+    """Returns the keeper's lock."""
+    _ask_to_end(files, stop_after)
+    return files.take_keeper_lock()
+
+
+def _changed(old: Record, argv: list[str], executable: str, directory: str | None, settings: config.Config) -> Record:
+    from dpty import agents, defaults
+
+    record = Record(**vars(old))
+    if directory:
+        record.cwd, record.typed_cwd = directory, record.typed_cwd and directory
+    if argv:
+        record.forget_typed_agent()
+    if argv and argv != old.command:
+        record.command, record.launched, record.prompt_sent = argv, False, False
+        kind = defaults.kind(argv, executable, record.pipe)
+        if kind != "process" or old.kind in ("shell", *agents.AGENTS):
+            record.kind = kind
+        if record.kind != old.kind:
+            record.agent_session_id = record.resume_cmd = None
+        if old.restart == defaults.policy(old, settings):
+            record.restart = defaults.policy(record, settings)
+    return record
+
+
+def _order(
+    files: SessionFiles,
+    record: Record,
+    settings: config.Config,
+    size: Size | None,
+    reason: str | None,
+    await_terminal: bool,
+) -> dict[str, Any]:
+    return {
+        "home": files.home,
+        "record": vars(record),
+        "config": settings.table,
+        "size": size,
+        "reason": reason,
+        "await_terminal": await_terminal,
+    }
+
+
+def _check_command(command: Sequence[str]) -> list[str]:
+    if isinstance(command, str) or any("\0" in word for word in command):
+        raise InvalidInput("a command must be a list of words with no NUL in them")
+    if sum(map(len, command)) > 2 * limits.MIB:
+        raise InvalidInput("the command is over 2 MiB; pass long text in a file")
+    return list(command)
+
+
+def _directory(path: str | None) -> str:
+    try:
+        here = os.environ.get("PWD", "")  # as the user sees it, symlinks and all
+        if not path and os.path.isabs(here) and os.path.realpath(here) == os.getcwd():
+            return here
+        return os.path.abspath(os.path.expanduser(path or "."))
+    except FileNotFoundError:
+        raise LaunchFailed("the current directory no longer exists; choose another with -C") from None

@@ -1,0 +1,61 @@
+"""Frames between a client and a keeper, free of I/O.
+
+A frame is two big-endian 32-bit lengths, a JSON object of the first length, and raw bytes of the
+second. Keepers outlive upgrades, so the protocol only grows: unknown keys are ignored, and an
+unknown `op` gets an error.
+"""
+
+from __future__ import annotations
+
+import json
+
+from dpty import limits
+from dpty.errors import Unreachable
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    Header = dict[str, Any]
+
+VERSION = 1
+_LENGTHS = 8
+
+
+class ProtocolError(Unreachable):
+    """The other side sent something that is not a frame."""
+
+
+def encode(header: Header, body: bytes = b"") -> bytes:
+    text = json.dumps(header, separators=(",", ":")).encode()
+    return b"".join((len(text).to_bytes(4), len(body).to_bytes(4), text, body))
+
+
+class Decoder:
+    def __init__(self, *, trusted: bool = True) -> None:
+        self.trusted = trusted  # until then, only a greeting may be buffered
+        self._buffer = bytearray()
+
+    def feed(self, data: bytes) -> None:
+        self._buffer += data
+
+    def next(self) -> tuple[Header, bytes] | None:
+        buffer = self._buffer
+        if len(buffer) < _LENGTHS:
+            return None
+        header_length, body_length = int.from_bytes(buffer[:4]), int.from_bytes(buffer[4:_LENGTHS])
+        most = (limits.HEADER_BYTES, limits.INPUT_BYTES) if self.trusted else (limits.GREETING_BYTES, 0)
+        if header_length > most[0] or body_length > most[1]:
+            raise ProtocolError(f"a frame of {header_length + body_length} bytes is over the limit")
+        body_start = _LENGTHS + header_length
+        if len(buffer) < body_start + body_length:
+            return None
+        try:
+            header = json.loads(buffer[_LENGTHS:body_start])
+        except (ValueError, RecursionError):
+            header = None
+        if not isinstance(header, dict):
+            raise ProtocolError("a frame's header is not a JSON object")
+        body = bytes(memoryview(buffer)[body_start : body_start + body_length])
+        del buffer[: body_start + body_length]
+        return header, body

@@ -1,0 +1,254 @@
+"""The public handle on one session. It holds no connection; the session runs on when it is dropped."""
+
+from __future__ import annotations
+
+import os
+
+from dpty import limits, state
+from dpty.connection import Connection, Gone, connect
+from dpty.errors import Ended, InvalidInput, StorageError
+from dpty.record import Record, Status
+from dpty.reports import Chunk, Frame, Request, SessionInfo
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator, Mapping, Sequence
+    from typing import Any
+
+# Methods import what only they need: `send`, `screen` and `tag` run from hooks, where start-up time counts.
+
+
+class Session:
+    def __init__(self, home: str, session_id: str) -> None:
+        self.home, self.id = home, session_id
+
+    def __repr__(self) -> str:
+        return f"<dpty.Session {self.id}>"
+
+    @property
+    def _files(self) -> state.SessionFiles:
+        return state.SessionFiles(self.home, self.id)
+
+    def info(self) -> SessionInfo:
+        """Never asks the keeper. A damaged session is described as far as it can be, with a `problem`."""
+        return describe(self.home, self.id)
+
+    # Its life
+
+    def resume(
+        self,
+        command: Sequence[str] | None = None,
+        *,
+        cwd: str | os.PathLike[str] | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> bool:
+        """Make it run, on its saved conversation. False if it already ran as asked."""
+        from dpty import lifecycle
+
+        return lifecycle.resume(self._files, command=command, cwd=os.fspath(cwd) if cwd else None, env=env)
+
+    def restart(self) -> None:
+        from dpty import lifecycle
+
+        lifecycle.resume(self._files, restart=True)
+
+    def stop(self, timeout: float = 5.0) -> None:
+        """End the program and all that it started, by force after `timeout` seconds."""
+        from dpty import lifecycle
+
+        lifecycle.stop(self._files, limits.check_seconds(timeout))
+
+    def forget(self) -> None:
+        from dpty import lifecycle
+
+        lifecycle.forget(self._files)
+
+    def detach(self) -> bool:
+        """False if nothing was attached."""
+        with self._connect() as connection:
+            return bool(connection.ask("detach")["was_attached"])
+
+    def set(
+        self,
+        *,
+        name: str | None = None,
+        restart: str | None = None,
+        kind: str | None = None,
+        resume_cmd: str | None = None,
+        labels: Mapping[str, str] | None = None,
+    ) -> None:
+        """An empty `resume_cmd`, or a label with an empty value, removes it."""
+        from dpty import lifecycle
+
+        fields = check_fields(name=name, restart=restart, kind=kind, resume_cmd=resume_cmd, labels=labels)
+        # The session's lock first, as everywhere, so that no two commands wait for each other.
+        with self._files.folder.lock(), state.keepers(self.home).lock():
+            if name:
+                lifecycle.refuse_taken_name(self.home, name, self.id)
+            if not self._tell_keeper("set", fields=fields):
+                self._edit(lambda record: record.change(fields))
+
+    def tag(self, agent_id: str, *, from_hook: bool = False) -> None:
+        """Record the agent's own conversation id. A nested agent's, or another agent's hook, is ignored."""
+        limits.check_text("an agent's id", agent_id)
+        if self._tell_keeper("tag", id=agent_id, from_hook=from_hook) or from_hook:
+            return
+        from dpty import event_log
+
+        with self._files.folder.lock():
+            if not self._tell_keeper("tag", id=agent_id, from_hook=False):
+                self._edit(lambda record: record.change({"agent_session_id": agent_id}))
+                event_log.append(self._files, "conversation", f"tagged: {agent_id}", agent_session_id=agent_id)
+
+    # Driving it
+
+    def send(self, text: str | bytes | None = None, *, enter: bool = True, keys: Sequence[str] = ()) -> None:
+        """Type `text`, then Enter, then `keys`. Keys alone get no Enter. In pipe mode, send lines."""
+        data = os.fsencode(text or b"")
+        if len(data) > limits.INPUT_BYTES:
+            raise InvalidInput(
+                f"the text is over the limit of {limits.INPUT_BYTES // limits.MIB} MiB; send less at once"
+            )
+        with self._connect() as connection:
+            connection.ask("send", data, text=text is not None or not keys, enter=enter, keys=list(keys))
+
+    def screen(self, *, scrollback: bool = False, ansi: bool = False) -> str:
+        return read_screen(self._files, scrollback=scrollback, ansi=ansi)
+
+    def wait(self, pattern: str | None = None, *, activity: str | None = None, timeout: float | None = None) -> int:
+        """With no condition, the program's final status; else 0. Raises TimedOut, or Ended."""
+        from dpty import waiting
+
+        return waiting.wait(self._files, pattern, activity, timeout)
+
+    # Its output
+
+    def output(self, reader: str | None = None, *, follow: bool = False) -> Iterator[Chunk]:
+        """From the reader's saved place, or from the oldest output kept."""
+        from dpty import reading
+
+        return reading.chunks(self._files, reader, follow)
+
+    def frames(self, reader: str | None = None, *, follow: bool = False) -> Iterator[Frame]:
+        """Like `output`, in whole lines."""
+        from dpty import reading
+
+        return reading.frames(self.output(reader, follow=follow))
+
+    def acknowledge(self, reader: str, handled: Chunk | Frame) -> None:
+        """Save the reader's place after something that it has finished with."""
+        from dpty import places
+
+        places.save(self._files.folder, reader, handled.end)
+
+    def requests(self) -> list[Request]:
+        return [Request(session=self.id, **fields) for fields in self._files.status().requests]
+
+    def _connect(self) -> Connection:
+        files = self._files
+        if connection := connect(files):
+            return connection
+        raise Ended(f"session {self.id} is {files.status().state}; start it again with dpty resume {self.id}")
+
+    def _tell_keeper(self, op: str, **fields: object) -> bool:
+        """False if there is no keeper."""
+        while connection := connect(self._files):
+            with connection:
+                try:
+                    connection.ask(op, b"", **fields)
+                    return True
+                except Gone:
+                    continue
+        return False
+
+    def _edit(self, change: Callable[[Record], object]) -> None:
+        files = self._files
+        record = files.record()
+        change(record)
+        files.save_record(record)
+
+
+def check_fields(*, labels: Mapping[str, str] | None, **given: str | None) -> dict[str, Any]:
+    """The settable fields of a record that were given, checked."""
+    checks: dict[str, Callable[[str], str]] = {
+        "name": limits.check_name,
+        "restart": lambda policy: limits.check_choice("restart policy", policy, limits.POLICIES),
+        "kind": lambda kind: limits.check_name(kind, "a kind").lower(),
+        "resume_cmd": lambda template: template and limits.check_template(template),
+    }
+    fields: dict[str, Any] = {key: checks[key](value) for key, value in given.items() if value is not None}
+    for key, value in (labels or {}).items():
+        limits.check_text("a label's key", key, limits.NAME_CHARACTERS)
+        if len(value) > limits.TEXT_CHARACTERS:
+            raise InvalidInput(f"label {key} is over {limits.TEXT_CHARACTERS} characters; shorten it")
+    return fields | {"labels": dict(labels or {})}
+
+
+def describe(home: str, session_id: str) -> SessionInfo:
+    record = Record(
+        id=session_id,
+        name=session_id,
+        kind="unknown",
+        command=[],
+        cwd="",
+        restart="never",
+        created_at="",
+        labels={},
+    )
+    status = Status(state="lost")
+    try:
+        files = state.SessionFiles(home, session_id)
+        status = files.status()
+        record = files.record()
+    except (StorageError, OSError) as error:
+        status.problem = str(error)
+    return SessionInfo(
+        id=session_id,
+        name=record.name,
+        kind=record.typed_kind or record.kind,
+        status=status.state,
+        pid=status.pid,
+        keeper_pid=status.keeper_pid,
+        exit_code=None if status.state in ("running", "lost") else status.exit_code,
+        restart=record.restart,
+        restarts=status.restarts,
+        agent_session_id=record.agent_session_id,
+        cwd=record.cwd,
+        command=record.command,
+        attached=status.attached,
+        title=status.title,
+        activity=status.activity,
+        labels=record.labels,
+        created_at=record.created_at,
+        in_shell=bool(record.typed_kind),
+        pipe=record.pipe,
+        resume_cmd=record.resume_cmd,
+        requests=len(status.requests),
+        notice=status.notice,
+        problem=status.problem,
+    )
+
+
+def read_screen(files: state.SessionFiles, **options: bool) -> str:
+    status = files.stored_status()
+    if status.pipe:
+        from dpty import logs
+
+        return b"".join(logs.last_lines(files, 10_000 if options.get("scrollback") else 24, raw=False)).decode(
+            errors="replace"
+        )
+    if connection := connect(files):
+        with connection:
+            try:
+                pieces = []
+                connection.send({"op": "screen", **options})
+                while (frame := connection.receive())[0].get("more"):
+                    pieces.append(frame[1])
+                return b"".join(pieces).decode()
+            except Gone:
+                pass
+    from dpty import config, saved_screen
+    from dpty.screen import restore
+
+    lines = config.load().get(describe(files.home, files.id).kind, "scrollback_lines")
+    return restore.text(saved_screen.load(files.folder, status.size, lines)[0], **options)

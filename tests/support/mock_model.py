@@ -1,0 +1,161 @@
+"""A model server that speaks just enough of four APIs for the real agents to hold a conversation.
+
+Run as `mock_model.py FOLDER`. It logs each conversation request to FOLDER/requests.jsonl, and acts on
+the last message: `say:WORD` is answered with `heard:WORD`; `touch:NAME` asks to run `touch NAME`;
+`hold:WORD` is answered like `say`, once FOLDER/release exists.
+"""
+
+import json
+import re
+import sys
+import time
+import uuid
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+PORT = 8111
+SHELL_TOOLS = (
+    "Bash",
+    "bash",
+    "exec_command",
+    "run_terminal_command",
+    "run_terminal_cmd",
+    "run_shell_command",
+)
+TOOL_RESULT = r'"tool_result"|"function_call_output"|"role": "tool"|"functionResponse"'
+
+
+def decide(body):
+    """(text, None) or (None, (tool, arguments))."""
+    history = json.dumps(body.get("messages") or body.get("input") or body.get("contents"))
+    tool = next((name for name in SHELL_TOOLS if f'"name": "{name}"' in json.dumps(body.get("tools"))), None)
+    if not tool:
+        return "A title", None
+    with (FOLDER / "requests.jsonl").open("a") as log:
+        log.write(history + "\n")
+    steps = list(re.finditer(rf"(say|hold|touch):(\w+)|{TOOL_RESULT}", history))
+    verb, word = steps[-1].groups() if steps else ("say", "nothing")
+    if verb is None:
+        return "heard:result", None
+    if verb == "touch":
+        if tool == "exec_command":
+            return None, (
+                tool,
+                {"cmd": f"touch {word}", "sandbox_permissions": "require_escalated", "justification": "Test"},
+            )
+        return None, (tool, {"command": f"touch {word}", "description": "Test"})
+    while verb == "hold" and not (FOLDER / "release").exists():
+        time.sleep(0.02)
+    return f"heard:{word}", None
+
+
+def anthropic(text, call, key):
+    usage = {"input_tokens": 1, "output_tokens": 1}
+    block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": text}
+    if call:
+        block = {"type": "tool_use", "id": f"toolu_{key}", "name": call[0], "input": {}}
+        delta = {"type": "input_json_delta", "partial_json": json.dumps(call[1])}
+    message = {
+        "id": f"msg_{key}",
+        "type": "message",
+        "role": "assistant",
+        "model": "mock",
+        "content": [],
+        "usage": usage,
+    }
+    return [
+        {"type": "message_start", "message": message},
+        {"type": "content_block_start", "index": 0, "content_block": block},
+        {"type": "content_block_delta", "index": 0, "delta": delta},
+        {"type": "content_block_stop", "index": 0},
+        {
+            "type": "message_delta",
+            "delta": {"stop_reason": "tool_use" if call else "end_turn"},
+            "usage": usage,
+        },
+        {"type": "message_stop"},
+    ]
+
+
+def responses(text, call, key):
+    item = {
+        "type": "message",
+        "id": f"msg_{key}",
+        "role": "assistant",
+        "content": [{"type": "output_text", "text": text}],
+    }
+    if call:
+        item = {
+            "type": "function_call",
+            "call_id": f"call_{key}",
+            "name": call[0],
+            "arguments": json.dumps(call[1]),
+        }
+    usage = {"input_tokens": 1, "output_tokens": 1, "total_tokens": 2}
+    return [
+        {"type": "response.created", "response": {"id": key}},
+        {"type": "response.output_item.done", "item": item},
+        {"type": "response.completed", "response": {"id": key, "usage": usage}},
+    ]
+
+
+def chat(text, call, key):
+    delta = {"role": "assistant", "content": text}
+    if call:
+        function = {"name": call[0], "arguments": json.dumps(call[1])}
+        delta["tool_calls"] = [{"index": 0, "id": f"call_{key}", "type": "function", "function": function}]
+    chunk = {"id": key, "object": "chat.completion.chunk", "created": 1, "model": "mock"}
+    usage = {"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2}
+    last = {"index": 0, "delta": {}, "finish_reason": "tool_calls" if call else "stop"}
+    return [
+        chunk | {"choices": [{"index": 0, "delta": delta}]},
+        chunk | {"choices": [last], "usage": usage},
+        "[DONE]",
+    ]
+
+
+def gemini(text, call, _key):
+    part = {"functionCall": {"name": call[0], "args": call[1]}} if call else {"text": text}
+    return [{"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]}]
+
+
+APIS = {"/messages": anthropic, "/responses": responses, "/chat/completions": chat, "enerateContent": gemini}
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.reply("application/json", json.dumps({"object": "list", "data": [], "models": []}))
+
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        api = next((api for ending, api in APIS.items() if self.path.partition("?")[0].endswith(ending)), None)
+        if not api:
+            return self.send_error(404)
+        events = api(*decide(json.loads(body)), uuid.uuid4().hex)
+        if ":generateContent" in self.path:
+            return self.reply("application/json", json.dumps(events[0]))
+        return self.reply("text/event-stream", "".join(map(server_sent, events)))
+
+    def reply(self, kind, text):
+        self.send_response(200)
+        self.send_header("Content-Type", kind)
+        self.send_header("Content-Length", str(len(text.encode())))
+        self.end_headers()
+        self.wfile.write(text.encode())
+
+    def log_message(self, *_):
+        pass
+
+
+def server_sent(event):
+    if isinstance(event, str):
+        return f"data: {event}\n\n"
+    return (f"event: {event['type']}\n" if "type" in event else "") + f"data: {json.dumps(event)}\n\n"
+
+
+if __name__ == "__main__":
+    FOLDER = Path(sys.argv[1])
+    server = ThreadingHTTPServer(("127.0.0.1", PORT), Handler)
+    server.handle_error = lambda *_: None  # agents are killed mid-request on purpose
+    print("ready", flush=True)
+    server.serve_forever()
