@@ -146,12 +146,12 @@ class Picker:
         elif chosen.status not in ("running", "lost"):
             self._message = f"{chosen.name} has ended; ^R resumes it"
         else:
-            self._app.exit((Session(self._client.home, chosen.id), False))
+            self._app.exit(result=(Session(self._client.home, chosen.id), False))
 
     def _create(self) -> None:
         try:
             name, size = self._filter.text.strip() or None, terminal.size(0) or DEFAULT_SIZE
-            self._app.exit((self._client.create(name=name, size=size, await_terminal=True), True))
+            self._app.exit(result=(self._client.create(name=name, size=size, await_terminal=True), True))
         except DptyError as error:
             self._message = str(error)
 

@@ -139,6 +139,8 @@ def _wrap(value: object) -> object:
     """TOML holds only Unicode, and arguments and paths are bytes."""
     if isinstance(value, list):
         return [_wrap(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _wrap(item) for key, item in value.items()}
     if isinstance(value, str) and value != value.encode(errors="replace").decode():
         return {"hex": os.fsencode(value).hex()}
     return value
@@ -147,6 +149,8 @@ def _wrap(value: object) -> object:
 def _unwrap(key: str, value: Any) -> Any:
     if isinstance(value, list):
         return [_unwrap(key, item) for item in value]
-    if isinstance(value, dict) and key != "labels" and "hex" in value:
+    if isinstance(value, dict) and key == "labels":
+        return {label: _unwrap("", item) for label, item in value.items()}
+    if isinstance(value, dict) and "hex" in value:
         return os.fsdecode(bytes.fromhex(value["hex"]))
     return value

@@ -25,8 +25,8 @@ _GIVE_UP_AFTER = 5.0  # a process stuck in the kernel outlasts even SIGKILL
 class Program:
     """A program's pid, with proof that the pid is still its own."""
 
-    def __init__(self, files: SessionFiles, pid: int, identity: str | None) -> None:
-        self._session_id, self.pid, self._identity = files.id, pid, identity
+    def __init__(self, files: SessionFiles, pid: int, identity: str | None, *, is_child: bool = False) -> None:
+        self._session_id, self.pid, self._identity, self._is_child = files.id, pid, identity, is_child
 
     @staticmethod
     def note(files: SessionFiles, pid: int) -> None:
@@ -61,9 +61,10 @@ class Program:
         return [process for pid, process in found.items() if pid not in spared]
 
     def _same_terminal(self) -> list[Process]:
-        is_alive = self.is_alive()
+        is_ours = self._is_child or self.is_alive()
         members = (process for process in everyone() if process.session() == self.pid)
-        return [process for process in members if is_alive or self._is_marked(process)]
+        # One that is half way through exiting has no arguments or environment, but may still hold locks.
+        return [process for process in members if is_ours or self._is_marked(process) or not process.argv()]
 
     def _is_marked(self, process: Process) -> bool:
         return process.environ().get(OWNER) == self._session_id

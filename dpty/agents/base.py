@@ -72,6 +72,8 @@ class Agent:
     resume_words: tuple[str, ...] = ("--resume", "{id}")
     server_words = ""  # any of these arguments makes it speak a JSON-lines protocol
     title_signs: tuple[tuple[str, str], ...] = ()  # (pattern, activity); the first match wins
+    answers_dialogs = False  # it has a `dialog` method, checked against the real CLI
+    says_idle_early = False  # so a first prompt must also wait for its screen to settle
     enter_delay = 0.6  # seconds between pasted text and an Enter that submits it
 
     # Command lines

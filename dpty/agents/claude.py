@@ -59,6 +59,7 @@ class Claude(Agent):
     message_pattern = rb'"type": ?"(user|assistant)"'
     start_flag = "--session-id"
     title_signs = (("^[◐◑◒◓⠀-⣿]", "working"),)  # ✳ shows both when idle and when waiting
+    answers_dialogs = True
     enter_delay = 0.1
 
     def is_conversation(self, command: list[str], pipe: bool) -> bool:

@@ -13,7 +13,7 @@ import re
 import time
 
 from dpty.agents.base import UUID, Agent, Context, Dialog, Launch, Observation, program_name
-from dpty.agents.evidence import follows_enter, held_open, modified, read_json, typed_here
+from dpty.agents.evidence import follows_enter, held_open, letters, modified, read_json, tail, typed_here
 from dpty.agents.grammar import CommandLine, Grammar
 
 TYPE_CHECKING = False
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from dpty.system.processes import Process
 
 _REOPENING = ("resume", "fork")
-_HISTORY_TAIL = 256 * 1024
+_CLOCK_SLACK = 0.02  # file times come from a coarser clock
 _DIALOG = re.compile(r"^ *Would you like to (.*\n(?:.*\n)*?)[ ›]*1\. Yes, proceed \(y\)\n", re.MULTILINE)
 
 
@@ -51,6 +51,7 @@ class Codex(Agent):
     transcripts = ("sessions/*/*/*/rollout-*-{id}.jsonl*",)
     resume_words = ("resume", "{id}")
     title_signs = (("^\\[ . \\] Action Required", "asking"),)
+    answers_dialogs = True
     enter_delay = 0.1
 
     def chosen_conversation(self, line: CommandLine) -> str | None:
@@ -79,12 +80,15 @@ class Codex(Agent):
         return super().equip(launch, program, context)
 
     def observe(self, processes: list[Process], context: Context) -> Observation:
-        # Opening a conversation again makes its lock anew, so the newest lock is the one on the screen.
         held = held_open(processes, rf"/thread-writer-locks/({UUID})\.lock$")
         held = held or held_open(processes, rf"/rollout-[^/]*({UUID})\.jsonl$")
         if not held:
             return Observation(conversation=self._on_shared_server(context))
-        return Observation(conversation=next((id for id, _ in held if self._is_users(id, context)), None))
+        opened = {id: modified(path) for id, path in held if self._is_users(id, context)}
+        newest = next(iter(opened), None)
+        if newest is None or context.conversation not in opened or opened[newest] > context.submitted_at - _CLOCK_SLACK:
+            return Observation(conversation=newest)
+        return Observation(conversation=self._returned_to(opened, context) or context.conversation)
 
     def dialog(self, screen: str) -> Dialog | None:
         found = [*_DIALOG.finditer(screen)]
@@ -130,13 +134,18 @@ class Codex(Agent):
         )
         is_blank = len(re.findall("^› ", context.screen, re.MULTILINE)) == 1 and ">_ OpenAI Codex" in context.screen
         is_new = any(follows_enter(when, context) and id not in last_messages for id, when in opened.items())
-        return found or ("" if is_blank and is_new else None)
+        return found or ("" if is_blank and is_new else self._returned_to(opened, context))
+
+    def _returned_to(self, opened: dict[str, float], context: Context) -> str | None:
+        """Going back to a conversation that is still open changes no file, only the screen."""
+        shown = re.findall("^› (.*)", context.screen, re.MULTILINE)[-2:-1]  # the last one is the input line
+        if len(opened) < 2 or not shown or not follows_enter(time.time(), context):
+            return None
+        last = {id: text for id, (_, text) in self._last_messages(context).items() if id in opened}
+        alike = [id for id, text in last.items() if letters(shown[0]) and letters(text).startswith(letters(shown[0]))]
+        return alike[0] if len(alike) == 1 and context.conversation in last else None
 
     def _last_messages(self, context: Context) -> dict[str, tuple[float, str]]:
-        try:
-            with open(os.path.join(self.root(context), "history.jsonl"), "rb") as history:
-                history.seek(max(0, history.seek(0, os.SEEK_END) - _HISTORY_TAIL))
-                lines = [line for line in history if line.startswith(b'{"session_id"') and line.endswith(b"}\n")]
-            return {entry["session_id"]: (entry["ts"], entry["text"]) for entry in map(json.loads, lines)}
-        except (OSError, ValueError):
-            return {}
+        recent = tail(os.path.join(self.root(context), "history.jsonl")).split(b"\n")
+        entries = (json.loads(line) for line in recent if line.startswith(b'{"session_id"') and line.endswith(b'"}'))
+        return {entry["session_id"]: (entry["ts"], entry["text"]) for entry in entries}

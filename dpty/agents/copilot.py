@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import os
+import re
 
 from dpty.agents.base import UUID, Agent, Context, Observation
-from dpty.agents.evidence import held_open, modified
+from dpty.agents.evidence import held_open, tail
 from dpty.agents.grammar import Grammar
 
 TYPE_CHECKING = False
@@ -44,8 +44,9 @@ class Copilot(Agent):
     enter_delay = 0.2
 
     def observe(self, processes: list[Process], context: Context) -> Observation:
-        last_used = {
-            conversation: max(modified(path), modified(os.path.join(os.path.dirname(path), "workspace.yaml")))
-            for conversation, path in held_open(processes, rf"/session-state/({UUID})/inuse\.\d+\.hold$")
-        }
-        return Observation(conversation=max(last_used, key=last_used.__getitem__, default=None))
+        # Going back to a conversation that is still open shows only in its log.
+        for _, log in held_open(processes, r"/process-[\d-]+-(\d+)\.log$"):
+            if shown := re.findall(rf"Registering foreground session: ({UUID})", tail(log).decode(errors="ignore")):
+                return Observation(conversation=shown[-1])
+        held = [id for id, _ in held_open(processes, rf"/session-state/({UUID})/inuse\.\d+\.hold$")]
+        return Observation(conversation=held[0] if held else None)

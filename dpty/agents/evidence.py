@@ -26,6 +26,15 @@ def read_json(path: str, *, first_line: bool = False) -> Any:
         return None
 
 
+def tail(path: str, size: int = 256 * 1024) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - size))
+            return file.read(size)
+    except OSError:
+        return b""
+
+
 def modified(path: str) -> float:
     try:
         return os.stat(path).st_mtime
@@ -49,11 +58,11 @@ def typed_here(messages: Iterable[tuple[str, float, str]], context: Context) -> 
     For agents whose files do not say which process wrote them. Each message is (id, time, text).
     A tie, such as the same text sent to two agents at once, goes to the nearest time or to no one.
     """
-    shown = _letters(context.screen)
+    shown = letters(context.screen)
     delays: dict[str, float] = {}
     for conversation, when, text in messages:
-        letters = _letters(text)
-        if follows_enter(when, context) and letters and (letters[:60] in shown or letters[-60:] in shown):
+        said = letters(text)
+        if follows_enter(when, context) and said and (said[:60] in shown or said[-60:] in shown):
             delays[conversation] = abs(when - context.submitted_at)
     ranked = sorted(delays, key=delays.__getitem__)
     if context.conversation in ranked and len(ranked) > 1:
@@ -61,6 +70,6 @@ def typed_here(messages: Iterable[tuple[str, float, str]], context: Context) -> 
     return ranked[0] if len(ranked) == 1 or (ranked and delays[ranked[1]] - delays[ranked[0]] > 1) else None
 
 
-def _letters(text: str) -> str:
+def letters(text: str) -> str:
     """Agents wrap, indent and frame what they echo."""
     return re.sub(r"\W+", "", text)

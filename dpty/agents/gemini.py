@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import re
 import time
 from datetime import datetime
 
 from dpty.agents.base import Agent, Context, Observation
-from dpty.agents.evidence import follows_enter, modified, read_json, typed_here
+from dpty.agents.evidence import follows_enter, modified, read_json, tail, typed_here
 from dpty.agents.grammar import Grammar
 
 TYPE_CHECKING = False
@@ -42,6 +41,7 @@ class Gemini(Agent):
     message_pattern = rb'"type": ?"(gemini"|user","content":(?!\[\{"text":"<session_context>))'
     start_flag = "--session-id"
     title_signs = (("^✋", "asking"), ("^✦", "working"), ("^◇", "idle"))
+    says_idle_early = True  # a prompt sent then would miss the resumed history
     enter_delay = 0.2
 
     def traces(self, conversation: str, context: Context) -> list[str]:
@@ -71,8 +71,6 @@ class Gemini(Agent):
         for path in self.find(context, ".gemini/tmp/*/chats/session-*.jsonl"):
             header = read_json(path, first_line=True) if follows_enter(modified(path), context) else None
             if header and header.get("kind") == "main":
-                with open(path, "rb") as chat:
-                    chat.seek(max(0, os.path.getsize(path) - 65536))
-                    said = re.findall(rb'"type":"user","content":\[\{"text":"([^"\\<]+)', chat.read())
+                said = re.findall(rb'"type":"user","content":\[\{"text":"([^"\\<]+)', tail(path))
                 messages += [(header["sessionId"], modified(path), text.decode(errors="ignore")) for text in said[-1:]]
         return typed_here(messages, context) if not context.conversation or len(messages) == 1 else None

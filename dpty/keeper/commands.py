@@ -68,13 +68,14 @@ class Commands:
 
     def follow(self, peer: Peer, request: Header, _body: bytes) -> None:
         keeper, follower = self._keeper, Follower(self._relay, peer, request)
-        self._relay.follow(follower, drive=bool(request.get("drive") and keeper.pipe))
+        keeper.recorder.settle()
         first: Header = {"at": keeper.recorder.end}
         if request.get("screen"):
             first["screen"] = self._text(unwrap=True)
         if keeper.pipe:
             first["requests"] = [(end, os.fsdecode(line)) for end, line in keeper.pipe.open_requests()]
         peer.send(first)
+        self._relay.follow(follower, drive=bool(request.get("drive") and keeper.pipe))
         if "end" in (news := keeper.news()):
             follower.dismiss(news)
         else:

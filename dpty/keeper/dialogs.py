@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 _APPEAR_SECONDS = 0.5  # for the hook or the dialog to follow the agent's word that it is asking
 _VANISH_SECONDS = 1.5  # for an answered dialog to leave the screen
-_UNSHOWN_SECONDS = 3.0  # after which a hook's request that the agent never showed is taken as settled
+_UNSHOWN_SECONDS = 3.0  # after which a dialog that has not appeared is taken never to
 _SETTLED = "answered in the agent, or withdrawn"
 
 
@@ -69,6 +69,8 @@ class Dialogs:
         if self._shown and self._shown[0] in self._requests.open and dialog in (None, self._shown[1]):
             return
         due = self._asking_since + (_APPEAR_SECONDS if self.has_hook or not dialog else 0)
+        if not dialog and agent and agent.answers_dialogs:
+            due = self._asking_since + _UNSHOWN_SECONDS  # it may hold a dialog back while keys are being pressed
         if self._requests.answered_at > self._asking_since:
             due = self._requests.answered_at + _VANISH_SECONDS
         if now < due:

@@ -126,7 +126,7 @@ class Keeper:
         plan = relaunch.plan(ledger)
         ledger.save_record()  # first, or a crash now would forget the conversation's id
         run = Run(plan, ledger, self.relay.size)
-        self._program = Program(ledger.files, run.pid, Process(run.pid).identity())
+        self._program = Program(ledger.files, run.pid, Process(run.pid).identity(), is_child=True)
         reason = "; ".join(filter(None, (why, plan.launch.notice)))
         if reason:
             between = self.recorder.begin_run(reason)

@@ -25,7 +25,7 @@ class Notifier:
     def __init__(self, loop: Loop, ledger: Ledger) -> None:
         self._loop, self._ledger = loop, ledger
         self._running: dict[int, Timer] = {}
-        self._waiting = Timer(loop, lambda: self._ledger.status.activity == "waiting" and self._run("waiting"))
+        self._waiting = Timer(loop, lambda: self._run("waiting"))
 
     def notify(self, event: str) -> None:
         self._waiting.cancel()

@@ -147,7 +147,6 @@ class Relay:
             self.update_flow()
 
     def follow(self, follower: Follower, *, drive: bool = False) -> None:
-        self.recorder.settle()
         if drive:
             self._replace_driver()
         self.followers = [*self.followers, follower]

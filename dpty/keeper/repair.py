@@ -52,9 +52,10 @@ class Repair:
         missing = [name for name in _VITAL if not files.folder.stat(name)]
         is_running = self._ledger.status.state == "running"
         # If even the state directory's parent has gone, as with a temporary one, nobody is looking for us.
-        if missing and is_running and os.path.isdir(os.path.dirname(files.home)):
-            if self._ledger.attempt("repair", "cannot put back deleted files", lambda: self._rebuild(missing)):
-                self._ledger.event("problem", f"put back after being deleted: {', '.join(missing)}")
+        if not (missing and is_running and os.path.isdir(os.path.dirname(files.home))):
+            return
+        if self._ledger.attempt("repair", "cannot put back deleted files", lambda: self._rebuild(missing)):
+            self._ledger.event("problem", f"put back after being deleted: {', '.join(missing)}")
 
     def _rebuild(self, missing: list[str]) -> None:
         keeper, files = self._keeper, self._ledger.files

@@ -121,7 +121,8 @@ class Typist:
         if not (for_text and watcher.agent) or self._ready_since == watcher.agent_started_at:
             return True
         recorder = self._relay.recorder
-        says_so = keeper.activity.now and recorder.ask(keys.accepts_paste, False)
+        is_early = keeper.activity.now == "idle" and watcher.agent.says_idle_early
+        says_so = keeper.activity.now and not is_early and recorder.ask(keys.accepts_paste, False)
         has_settled = watcher.agent_started_at < watcher.output_at < now - _QUIET_SECONDS and recorder.ask(
             restore.text, ""
         )

@@ -43,7 +43,8 @@ def decide(body):
                 tool,
                 {"cmd": f"touch {word}", "sandbox_permissions": "require_escalated", "justification": "Test"},
             )
-        return None, (tool, {"command": f"touch {word}", "description": "Test"})
+        # grok takes `touch` alone to be harmless, and does not ask.
+        return None, (tool, {"command": f"touch {word}; perl -e 1", "description": "Test"})
     while verb == "hold" and not (FOLDER / "release").exists():
         time.sleep(0.02)
     return f"heard:{word}", None

@@ -90,7 +90,7 @@ class Sandbox:
             home,
         ]
         self._server = subprocess.Popen(
-            ["unshare", "--user", "--map-root-user", XX
+            ["unshare", "--user", "--map-root-user", "--net", *serve], stdout=subprocess.PIPE
         )
         assert self._server.stdout.readline() == b"ready\n"
         self.enter = [
