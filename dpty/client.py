@@ -146,7 +146,7 @@ class Client:
 
         ended = ("exited", "stopped", "restart-loop")
         candidates = [info for info in self.list() if info.status in ended]
-        return [info for info in candidates if lifecycle.forget(state.SessionFiles(self.home, info.id), only=ended)]
+        return [info for info in candidates if lifecycle.forget(self.home, info.id, only=ended)]
 
     def requests(self) -> builtins.list[Request]:
         found = []

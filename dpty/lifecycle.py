@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import stat
 import time
 
 from dpty import config, event_log, limits, login, state
@@ -176,25 +177,26 @@ def stop(files: SessionFiles, timeout: float) -> None:
             event_log.append(files, "stopped", "dpty stop")
 
 
-def forget(files: SessionFiles, *, only: Sequence[str] = limits.STATUSES) -> bool:
+def forget(home: str, session_id: str, *, only: Sequence[str] = limits.STATUSES) -> bool:
     """False if its status is not among `only`."""
     from dpty.termination import Program
 
+    keepers = state.keepers(home)
+    facts = keepers.stat(session_id)
+    if facts and not stat.S_ISDIR(facts.st_mode):  # whatever it is, no keeper can be using it
+        keepers.remove(session_id)
+        return True
+    files = SessionFiles(home, session_id)
     with files.folder.lock():
-        try:
-            status, is_alive = files.status().state, Program.last_of(files).is_alive()
-        except StorageError:  # too damaged to say, so only the lock can
-            status, is_alive = (
-                "running" if files.folder.stat("socket") and files.has_keeper() else "lost",
-                False,
-            )
-        else:
-            if status in only and status != "running":
-                os.close(_end_keeper(files, stop_after=None))
+        for name in (state.LOCK, state.STATUS, state.PROGRAM):
+            if (facts := files.folder.stat(name)) and not stat.S_ISREG(facts.st_mode):
+                files.folder.remove(name)
+        status = files.status().state
         if status not in only:
             return False
-        if status == "running" or is_alive:
+        if status == "running" or Program.last_of(files).is_alive():
             raise Conflict(f"session {files.id} is still running; end it first with dpty stop {files.id}")
+        os.close(_end_keeper(files, stop_after=None))
         _delete(files)
     return True
 

@@ -80,7 +80,7 @@ def check_template(template: str) -> str:
     words = split_command("the resume command", template)
     if "{id}" in words[0]:
         raise InvalidInput("the resume command's first word cannot hold {id}; name the program first")
-    if misspelt := re.search(r"(?<!\$)\{(?!id\}) *(\w*id)? *\}|\{id(?![\w}])", template, re.IGNORECASE):
+    if misspelt := re.search(r"(?<!\$)\{(?!id\}) *(\w*(?i:id))? *\}|\{id(?![\w}])", template):
         raise InvalidInput(f"the resume command holds {misspelt[0]!r}; the only placeholder is {{id}}")
     return template
 

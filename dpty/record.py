@@ -6,7 +6,8 @@ import json
 import os
 import re
 
-from dpty.errors import StorageError
+from dpty import limits
+from dpty.errors import InvalidInput, StorageError
 from dpty.values import Value
 
 TYPE_CHECKING = False
@@ -122,8 +123,10 @@ def dump_status(status: Status) -> bytes:
 def load_status(data: bytes) -> Status:
     """A status that cannot be read is that of a session that was interrupted."""
     try:
-        return Status(**json.loads(data))
-    except (ValueError, TypeError):
+        status = Status(**json.loads(data))
+        status.size, status.requests = limits.check_size(*status.size), tuple(status.requests)
+        return status if status.state in limits.STATUSES else Status()
+    except (ValueError, TypeError, InvalidInput):
         return Status()
 
 

@@ -61,7 +61,7 @@ class Session:
     def forget(self) -> None:
         from dpty import lifecycle
 
-        lifecycle.forget(self._files)
+        lifecycle.forget(self.home, self.id)
 
     def detach(self) -> bool:
         """False if nothing was attached."""

@@ -46,7 +46,7 @@ def test_a_power_cut_brings_back_what_was_interrupted_and_nothing_else(dpty):
     assert "\n1\n2\n3\n" in dpty("screen", shell, "--scrollback")
     terminal = dpty.attach(shell)
     terminal.detach()
-    assert b"?1000h" not in terminal.received
+    assert b"\x1b[?1000h" not in terminal.received
     assert (dpty.home / "ran").read_text() == "once\n" * 2
 
 

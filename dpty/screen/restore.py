@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 
-from dpty.screen.ghostty import ffi, string
+from dpty.screen.ghostty import ScreenError, ffi, string
 from dpty.screen.paint import Painter, printable, sgr
 from dpty.screen.sequences import CANCEL, PLAIN_PEN, POP_TITLE, PUSH_TITLE
 
@@ -107,7 +107,11 @@ def _text(terminal: Terminal, first: int, ansi: bool, unwrap: bool) -> str:
 
 
 def _copy(terminal: Terminal, then: bytes = b"", *, history: bool = False) -> Terminal:
-    twin = terminal.copy(history=history)
+    try:
+        twin = terminal.copy(history=history)
+    except ScreenError:  # it is inside a sequence too long to have been kept
+        terminal.write(CANCEL)
+        twin = terminal.copy(history=history)
     if not twin.between_sequences:
         twin.write(CANCEL)
     twin.write(then)

@@ -1,0 +1,285 @@
+"""dpty beside tmux, GNU screen, zellij and dtach, on the same work, interleaved in one run.
+
+Usage: python benchmarks/compare.py [--rounds N] [--peers tmux,dtach] [echo interrupt throughput commands memory logs]
+Peers that are not on PATH are left out. Run it on an otherwise idle machine.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+from statistics import median, quantiles
+
+import psutil
+from rig import DPTY, KINDS, SIZE, Rig, Terminal, print_table
+
+import dpty.hook
+
+FLOOD_BYTES = 32_000_000
+
+
+def start(rig, peer, command, *, attached):
+    """The command line that runs `command` under a peer with 10,000 lines of scrollback."""
+    name, script = rig.name(), rig.root / rig.name()
+    script.write_text(f"#!/bin/sh\n{command}\n")
+    script.chmod(0o755)
+    cols, rows = SIZE
+    (rig.root / "tmux.conf").write_text("set -g history-limit 10000\nset -g status off\n")
+    (rig.root / "zellij.kdl").write_text(
+        f'scroll_buffer_size 10000\npane_frames false\nshow_startup_tips false\nshow_release_notes false\ndefault_shell "{script}"\n'
+        f'session_serialization false\ndefault_layout "{rig.root}/layout.kdl"\n'
+    )
+    (rig.root / "layout.kdl").write_text("layout {\n pane\n}\n")
+    zellij = ["zellij", "--config", rig.root / "zellij.kdl"]
+    return {
+        "dpty": [DPTY, "new", *([] if attached else ["-d", "--size", f"{cols}x{rows}"]), script],
+        "tmux": [
+            "tmux",
+            "-L",
+            name,
+            "-f",
+            "tmux.conf",
+            "new",
+            *([] if attached else ["-d", "-x", cols, "-y", rows]),
+            script,
+        ],
+        "screen": ["screen", "-c", os.devnull, "-h", 10000, "-S", name, *([] if attached else ["-d", "-m"]), script],
+        "zellij": [*zellij, "-s", name] if attached else [*zellij, "attach", "--create-background", name],
+        "dtach": ["dtach", "-c" if attached else "-n", rig.root / name, "-z", "-r", "none", script],
+    }[peer]
+
+
+def opened(rig, peer, command):
+    terminal = Terminal(rig, start(rig, peer, command, attached=True))
+    terminal.drain(1.5 if peer == "zellij" else 0.5)
+    return terminal
+
+
+def interleaved(rig, options, measure):
+    results = {peer: [] for peer in options.peers}
+    for turn in range(options.rounds):
+        for peer in options.peers[turn % len(options.peers) :] + options.peers[: turn % len(options.peers)]:
+            results[peer] += measure(peer)
+            rig.clear()
+    return results
+
+
+def row(label, values, digits):
+    ratios = [f"{values['dpty'] / values[peer]:.2f}" if peer in values else "" for peer in ("tmux", "dtach")]
+    return [label, *(f"{value:.{digits}f}" for value in values.values()), *ratios]
+
+
+def summary(results, scale=1, statistic=median):
+    return {peer: statistic(values) * scale for peer, values in results.items()}
+
+
+def echo(rig, options):
+    def measure(peer):
+        times = []
+        with opened(rig, peer, "stty raw -echo; exec cat") as terminal:
+            for count in range(300):
+                # Characters that are in no escape sequence, each erased before a peer could repaint it.
+                key = b"#%&_"[count % 4 :][:1]
+                began = time.perf_counter()
+                terminal.type(key)
+                times.append(terminal.expect(key) - began)
+                terminal.drain(0.002)
+                terminal.type(b"\r \r")
+                terminal.drain(0.025 if peer == "zellij" else 0.004)
+        return times
+
+    results = interleaved(rig, options, measure)
+    yield row("Keystroke to echo, median (µs)", summary(results, 1e6), 0)
+    yield row("Keystroke to echo, p99 (µs)", summary(results, 1e6, lambda values: quantiles(values, n=100)[98]), 0)
+
+
+def interrupt(rig, options):
+    sample = rig.sample("plain logs", 4_000_000)
+
+    def measure(peer):
+        times = []
+        with opened(rig, peer, "PS1='@@@ ' exec bash --norc") as terminal:
+            for _ in range(5):
+                terminal.type(f"clear; while cat {sample}; do :; done\r".encode())
+                terminal.drain(0.3)
+                began = time.perf_counter()
+                terminal.type(b"\3")
+                times.append(terminal.expect(b"@@@") - began)
+                terminal.drain(0.1)
+        return times
+
+    yield row("Ctrl-C to prompt in a flood (ms)", summary(interleaved(rig, options, measure), 1e3), 2)
+
+
+def throughput(rig, options):
+    for kind in KINDS:
+        sample = rig.sample(kind, FLOOD_BYTES)
+        megabytes = sample.stat().st_size / 1e6
+
+        def attached(peer, sample=sample, megabytes=megabytes):
+            with opened(rig, peer, f"read go; cat {sample}; echo; echo @@@; sleep 600") as terminal:
+                began = time.perf_counter()
+                terminal.type(b"\r")
+                return [megabytes / (terminal.expect(b"@@@") - began)]
+
+        def detached(peer, sample=sample, megabytes=megabytes):
+            go, done = rig.root / rig.name(), rig.root / rig.name()
+            os.mkfifo(go)
+            os.mkfifo(done)
+            command = f"read go < {go}; cat {sample}; echo > {done}; sleep 600"
+            rig.run(*start(rig, peer, command, attached=False), stdout=subprocess.DEVNULL)
+            time.sleep(0.5)
+            go.write_text("\n")
+            began = time.perf_counter()
+            done.read_text()
+            return [megabytes / (time.perf_counter() - began)]
+
+        for measure in (attached, detached):
+            yield row(f"{kind.capitalize()}, {measure.__name__} (MB/s)", summary(interleaved(rig, options, measure)), 1)
+        sample.unlink()
+
+
+def filled(rig, kind, size):
+    """A session that has printed this much, and then @@@."""
+    session = rig.dpty("new", "-d", "--size", "120x40", "sh", "-c", f"cat {rig.sample(kind, size)}; echo @@@; exec cat")
+    rig.dpty("wait", session, "@@@")
+    return session
+
+
+def commands(rig, options):
+    full, shell = filled(rig, "coloured logs", 80_000_000), rig.dpty("new", "-d", "-n", "shell")
+    crowd = Rig()
+    for _ in range(100):
+        crowd.dpty("new", "-d", "cat")
+    rig.env["DPTY_SESSION"] = shell
+    hook = json.dumps({"hook_event_name": "PermissionRequest", "session_id": "abc"}).encode()
+
+    def attach():
+        time.sleep(1.2)  # as after a real absence, the scrollback is compressed
+        with Terminal(rig, ["env", "-u", "DPTY_SESSION", DPTY, "attach", full]) as terminal:
+            return terminal.expect(b"@@@") - terminal.began
+
+    def click_on_a_terminal():
+        time.sleep(1.2)
+        with Terminal(rig, ["env", sys.executable, "-c", "import click; print('@@@')"]) as terminal:
+            terminal.process.wait()
+            return time.perf_counter() - terminal.began
+
+    measures = {
+        '`python -c "import click"`': lambda: rig.timed(sys.executable, "-c", "import click"),
+        "`tag-agent`": lambda: rig.timed(DPTY, "tag-agent", "shell", rig.name()),
+        "`send`": lambda: rig.timed(DPTY, "send", "shell", "true"),
+        "`screen`": lambda: rig.timed(DPTY, "screen", "shell"),
+        "claude's permission hook": lambda: rig.timed(sys.executable, "-I", "-S", dpty.hook.__file__, input=hook),
+        "`ls` with 100 sessions": lambda: crowd.timed(DPTY, "ls"),
+        "`new -d`": lambda: rig.timed(DPTY, "new", "-d", "cat"),
+    }
+    cold = {
+        "The same after a pause, on a terminal": click_on_a_terminal,
+        "`attach` to last line, full scrollback and journal": attach,
+    }
+    with crowd:
+        time.sleep(3)
+        for group, repeats in ((measures, 6), (cold, 2)):
+            times = {label: [] for label in group}
+            for _ in range(repeats * options.rounds):
+                for label, measure in group.items():
+                    times[label].append(measure())
+            unit = median(next(iter(times.values())))
+            yield from (
+                [label, f"{median(values) * 1e3:.1f} ms", f"{median(values) / unit:.2f}×"]
+                for label, values in times.items()
+            )
+    del rig.env["DPTY_SESSION"]
+
+
+def memory(rig, _options):
+    def keepers():
+        time.sleep(3)
+        return [psutil.Process(info["keeper_pid"]) for info in json.loads(rig.dpty("ls", "--json"))]
+
+    def pss(label):
+        return [
+            f"PSS per keeper, over ten, {label}",
+            f"{sum(each.memory_full_info().pss for each in keepers()) / 1e7:.1f} MB",
+            "",
+        ]
+
+    for _ in range(10):
+        filled(rig, "coloured logs", 2_000_000)
+    yield pss("with 10,000 coloured lines")
+    rig.clear()
+    for _ in range(10):
+        rig.dpty("new", "-d")
+    yield pss("empty")
+    tasks = [task for keeper in keepers() for task in Path(f"/proc/{keeper.pid}/task").iterdir()]
+
+    def switches():
+        return sum(
+            int(line.split()[1])
+            for task in tasks
+            for line in (task / "status").read_text().splitlines()
+            if "ctxt" in line
+        )
+
+    before = switches()
+    time.sleep(60)
+    yield ["Wake-ups of ten idle keepers in 60 s", str(switches() - before), ""]
+
+
+def logs(rig, options):
+    for kind in ("plain logs", "coloured logs"):
+        session = filled(rig, kind, 80_000_000)
+        segments = sorted((rig.root / "state/keepers" / session / "journal").glob("*.out"))
+        megabytes = sum(path.stat().st_size for path in segments) / 1e6
+        lines = {
+            "cat": f"cat {' '.join(map(str, segments))}",
+            "raw": f"{DPTY} logs --raw {session}",
+            "plain": f"{DPTY} logs {session}",
+        }
+        times = {label: [] for label in lines}
+        for _ in range(options.rounds):
+            for label, line in lines.items():
+                times[label].append(rig.timed("sh", "-c", f"{line} | wc -c"))
+        speed = {label: megabytes / median(values) for label, values in times.items()}
+        if kind == "plain logs":
+            yield [
+                "`logs --raw` on a full journal, into a pipe",
+                f"{speed['raw']:.0f} MB/s",
+                f"{speed['raw'] / speed['cat']:.2f}× `cat`",
+            ]
+        reader = subprocess.Popen([DPTY, "logs", session], env=rig.env, stdout=subprocess.PIPE)
+        peak = 0
+        while reader.stdout.read(1 << 20):
+            peak = max(peak, psutil.Process(reader.pid).memory_info().rss / 1e6)
+        reader.communicate()
+        yield [f"`logs` on a full journal of {kind}", f"{speed['plain']:.0f} MB/s", f"{peak:.0f} MB of memory"]
+
+
+def main():
+    races, solos = [echo, interrupt, throughput], [commands, memory, logs]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=[part.__name__ for part in races + solos])
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--peers", default="tmux,screen,zellij,dtach")
+    options = parser.parse_args()
+    options.peers = ["dpty", *filter(shutil.which, options.peers.split(","))]
+    for heading, parts in (
+        (["Measure", *options.peers, "÷ tmux", "÷ dtach"], races),
+        (["Measure", "dpty", "Beside"], solos),
+    ):
+        rows = []
+        for part in parts:
+            if part.__name__ in options.parts:
+                with Rig() as rig:
+                    rows += part(rig, options)
+        if rows:
+            print_table(heading, rows)
+
+
+if __name__ == "__main__":
+    main()
