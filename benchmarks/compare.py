@@ -104,7 +104,7 @@ def interrupt(rig, options):
         times = []
         with opened(rig, peer, "PS1='@@@ ' exec bash --norc") as terminal:
             for _ in range(5):
-                terminal.type(f"clear; while cat {sample}; do :; done\r".encode())
+                terminal.type(f"clear; cat $(yes {sample} | head -n 500)\r".encode())
                 terminal.drain(0.3)
                 began = time.perf_counter()
                 terminal.type(b"\3")

@@ -9,7 +9,7 @@ import pytest
 from dpty.screen import ghostty
 from dpty.screen.ghostty import ffi, lib
 from dpty.screen.model import Screen
-from dpty.screen.restore import leave, restore
+from dpty.screen.restore import leave, restore, text
 from tests.support.xterm import assert_same
 
 SIZE = (20, 6)
@@ -101,8 +101,8 @@ def test_random_drawing(xterm, seed):
         lambda: f"\x1b]8;;http://h/{chance.randint(1, 3)}\x07link\x1b]8;;\x07",
     ]
     # Terminals differ on whether a row that scrolls in takes the pen's colour, so scroll with a plain one.
-    text = "".join(chance.choice(moves)() for _ in range(200)).replace("\r\n\x1b[K\r\n", "\x1b[K\r\n")
-    data = re.sub("\r\n", "\x1b[m\r\n", text).encode()
+    drawing = "".join(chance.choice(moves)() for _ in range(200)).replace("\r\n\x1b[K\r\n", "\x1b[K\r\n")
+    data = re.sub("\r\n", "\x1b[m\r\n", drawing).encode()
     assert_same(xterm((300, 6), restored(data, (300, 6))), xterm((300, 6), data))
 
 
@@ -110,6 +110,16 @@ def test_scrollback_is_as_long_as_configured(xterm):
     data = b"".join(b"%d\r\n" % number for number in range(30_000))
     lines = [line["text"] for line in xterm((80, 24), restored(data, (80, 24)))["main"]]
     assert lines == [*map(str, range(30_000 - 10_023, 30_000)), ""]
+
+
+@pytest.mark.parametrize("words", [0, 10, 60], ids=["plain", "colourful", "every word its own colour"])
+def test_a_flood_keeps_the_whole_scrollback(words):
+    screen, chance = Screen(130, 24, 2000), random.Random(1)
+    for first in range(0, 30_000, 5000):
+        styled = (b"".join(b"\x1b[38;2;%d;%d;1mw " % tuple(chance.randbytes(2)) for _ in range(words)) for _ in range(5000))
+        screen.feed(b"".join(b"%d %s\r\n" % pair for pair in enumerate(styled, first + 1_000_000)))
+    screen.compress()
+    assert [int(line.split()[0]) for line in text(screen, scrollback=True).splitlines()] == [*range(1_027_977, 1_030_000)]
 
 
 def test_restore_replays_no_query_clipboard_write_or_notification(xterm):

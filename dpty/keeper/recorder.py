@@ -207,7 +207,7 @@ class Recorder:
         if self.end - self._checkpoint_at > _CHECKPOINT_BYTES:
             self._checkpoint()
         if not self._has_tidied or self.end - self._tidied_at > _IDLE_WORK_BYTES:
-            self._guarded(lambda screen: screen.terminal.compress(), None)
+            self._guarded(lambda screen: screen.compress(), None)
             self._has_tidied, self._tidied_at = True, self.end
         memory.give_back()
 

@@ -18,7 +18,8 @@ _CELL_PIXELS = (8, 16)
 _GRAPHEME_CLUSTERING = 2027
 _STATUS_REPORT = b"7501;"
 # libghostty drops scrollback a page at a time, so it needs this much slack to always hold enough.
-_CELLS_IN_A_PAGE = 215 * 215
+_CELLS_IN_A_PAGE, _BYTES_IN_A_CELL = 215 * 215, 9
+_FLOOD_BYTES, _MOST_COLOURS_AND_LINKS = 32 * 1024, 40
 
 
 def blank_terminal(cols: int, rows: int) -> Terminal:
@@ -38,12 +39,12 @@ class Screen:
         self.signals: deque[tuple[str, str]] = deque(maxlen=64)  # ("title" or "report", text), to be taken
         self._cell_pixels = _CELL_PIXELS
         self._replies: list[bytes] = []
+        self._size, self._light_bytes = (cols, rows), 0
         self._limit_scrollback()
         terminal.set("CONTINUATION_MAX_BYTES", ffi.new("size_t*", LONGEST_SEQUENCE))
         terminal.set("UNKNOWN_MAX_BYTES", ffi.new("size_t*", 4096))
         terminal.set("COLOR_FOREGROUND", ffi.new("GhosttyColorRgb*", FOREGROUND))
         terminal.set("COLOR_BACKGROUND", ffi.new("GhosttyColorRgb*", BACKGROUND))
-        self._size = (cols, rows)
         self._callbacks = {
             "WRITE_PTY": ffi.callback("GhosttyTerminalWritePtyFn", self._on_reply),
             "TITLE_CHANGED": ffi.callback("GhosttyTerminalTitleChangedFn", self._on_title),
@@ -56,6 +57,8 @@ class Screen:
 
     def feed(self, data: bytes) -> bytes:
         """Show `data`. Returns the answers to any queries in it."""
+        if len(data) >= _FLOOD_BYTES:
+            self._note_flood(data)
         done = 0
         for end, is_push in self.settings.scan(data):
             self.terminal.write(data[done:end])
@@ -74,9 +77,10 @@ class Screen:
             width_pixels // cols or _CELL_PIXELS[0],
             height_pixels // rows or _CELL_PIXELS[1],
         )
+        self._limit_scrollback()
         self._size = (cols, rows)
-        self._limit_scrollback(cols)
         self.terminal.resize(cols, rows, *self._cell_pixels)
+        self._limit_scrollback()
         return self._take_replies()
 
     @property
@@ -91,9 +95,26 @@ class Screen:
         """Where the scrollback that the user asked for begins, in this screen's terminal or a copy."""
         return max(0, terminal.history_rows - self.scrollback_lines)
 
-    def _limit_scrollback(self, cols: int = 0) -> None:
-        slack = 2 * _CELLS_IN_A_PAGE // (cols or self.terminal.cols) if self.scrollback_lines else 0
-        self.terminal.set("SCROLLBACK_MAX_LINES", ffi.new("size_t*", self.scrollback_lines + slack))
+    def compress(self) -> None:
+        """For when output has stopped."""
+        self._limit_scrollback()
+        self.terminal.compress()
+
+    def _note_flood(self, data: bytes) -> None:
+        is_heavy = data.count(b"8;2;", 0, 4096) + data.count(b"]8;", 0, 4096) > _MOST_COLOURS_AND_LINKS
+        self._light_bytes = 0 if is_heavy else self._light_bytes + len(data)
+        is_light = self._light_bytes > self.scrollback_lines * self._size[0]
+        if (is_light and self.terminal.history_rows > self.scrollback_lines) != self._is_flooding:
+            self._limit_scrollback(flooding=not self._is_flooding)
+
+    def _limit_scrollback(self, *, flooding: bool = False) -> None:
+        """A limit in lines is exact, but libghostty meets it by unmapping pages, and faulting in new ones takes
+        most of a flood's time. A limit in bytes reuses them, and serves while rows are not heavily styled."""
+        self._is_flooding, cols = flooding, self._size[0]
+        rows = self.scrollback_lines + (2 * _CELLS_IN_A_PAGE // cols if self.scrollback_lines else 0)
+        most_bytes = 2 * (rows + self._size[1]) * (cols + 1) * _BYTES_IN_A_CELL
+        self.terminal.set("SCROLLBACK_MAX_BYTES", ffi.new("size_t*", most_bytes) if flooding else ffi.NULL)
+        self.terminal.set("SCROLLBACK_MAX_LINES", ffi.NULL if flooding else ffi.new("size_t*", rows))
 
     def _take_replies(self) -> bytes:
         replies = b"".join(self._replies)
