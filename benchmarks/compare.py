@@ -49,6 +49,7 @@ def start(rig, peer, command, *, attached):
         ],
         "screen": ["screen", "-c", os.devnull, "-h", 10000, "-S", name, *([] if attached else ["-d", "-m"]), script],
         "zellij": [*zellij, "-s", name] if attached else [*zellij, "attach", "--create-background", name],
+        "none": [script],
         "dtach": ["dtach", "-c" if attached else "-n", rig.root / name, "-z", "-r", "none", script],
     }[peer]
 
@@ -78,23 +79,25 @@ def summary(results, scale=1, statistic=median):
 
 
 def echo(rig, options):
-    def measure(peer):
-        times = []
-        with opened(rig, peer, "stty raw -echo; exec cat") as terminal:
-            for count in range(300):
-                # Characters that are in no escape sequence, each erased before a peer could repaint it.
-                key = b"#%&_"[count % 4 :][:1]
-                began = time.perf_counter()
-                terminal.type(key)
-                times.append(terminal.expect(key) - began)
-                terminal.drain(0.002)
-                terminal.type(b"\r \r")
-                terminal.drain(0.025 if peer == "zellij" else 0.004)
-        return times
+    """After a pause every process on the way must first wake up, which no multiplexer can avoid."""
+    for pace, pause in (("back to back", 0), ("5 ms apart", 0.005)):
 
-    results = interleaved(rig, options, measure)
-    yield row("Keystroke to echo, median (µs)", summary(results, 1e6), 0)
-    yield row("Keystroke to echo, p99 (µs)", summary(results, 1e6, lambda values: quantiles(values, n=100)[98]), 0)
+        def measure(peer, pause=pause):
+            times = []
+            with opened(rig, peer, "stty raw -echo; exec cat") as terminal:
+                for count in range(400):
+                    key = b"#%&_"[count % 4 :][:1]  # characters that are in no escape sequence
+                    began = time.perf_counter()
+                    terminal.type(key)
+                    times.append(terminal.expect(key) - began)
+                    if peer == "zellij":  # it repaints whole rows, so the last key must be gone
+                        terminal.type(b"\r \r")
+                    terminal.drain(0.03 if peer == "zellij" else pause)
+            return times
+
+        results = interleaved(rig, options, measure)
+        yield row(f"Echo, keys {pace}, median (µs)", summary(results, 1e6), 0)
+        yield row(f"Echo, keys {pace}, p99 (µs)", summary(results, 1e6, lambda values: quantiles(values, n=100)[98]), 0)
 
 
 def interrupt(rig, options):
@@ -267,7 +270,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--peers", default="tmux,screen,zellij,dtach")
     options = parser.parse_args()
-    options.peers = ["dpty", *filter(shutil.which, options.peers.split(","))]
+    options.peers = ["dpty", *(peer for peer in options.peers.split(",") if peer == "none" or shutil.which(peer))]
     for heading, parts in (
         (["Measure", *options.peers, "÷ tmux", "÷ dtach"], races),
         (["Measure", "dpty", "Beside"], solos),

@@ -9,7 +9,7 @@ import json
 import os
 
 from dpty import journal, limits
-from dpty.errors import InvalidInput
+from dpty.errors import InvalidInput, StorageError
 from dpty.screen.model import Screen
 from dpty.screen.restore import leave, restore
 from dpty.screen.sequences import CANCEL
@@ -32,16 +32,24 @@ def save(session: Folder, screen: Screen, written: journal.Writer) -> None:
     session.rename(".screen.new", FILE)
 
 
+def sequence(session: Folder) -> bytes:
+    """Empty if it cannot be read."""
+    try:
+        return session.read(FILE).partition(b"\n")[2]
+    except (OSError, StorageError):
+        return b""
+
+
 def load(session: Folder, size: tuple[int, int], scrollback_lines: int) -> tuple[Screen, int]:
     """The screen, and the offset that it has reached."""
-    line, _, sequence = session.read(FILE).partition(b"\n")
+    line, _, painted = session.read(FILE).partition(b"\n")
     try:
         header = json.loads(line)
         at, marks_seen, size = int(header["at"]), int(header["marks"]), limits.check_size(*header["size"])
     except (ValueError, LookupError, TypeError, InvalidInput):
-        at, marks_seen, sequence = 0, 0, b""
+        at, marks_seen, painted = 0, 0, b""
     screen = Screen(*size, scrollback_lines)
-    screen.feed(sequence)
+    screen.feed(painted)
     if not session.stat(journal.OUTPUT):
         return screen, at
     entries, start = journal.read(session.child(journal.OUTPUT), at), at

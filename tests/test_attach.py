@@ -59,6 +59,23 @@ def test_detach_and_reattach_with_scrollback(dpty, xterm):
     assert_restores(dpty, xterm, "work", (80, 24))
 
 
+def test_a_long_scrollback_is_painted_right_from_its_checkpoint_and_after_it(dpty, xterm):
+    session = dpty.shell()
+    dpty("send", session, "seq 5000")
+    until((dpty.folder(session) / "screen").exists)
+    assert_restores(dpty, xterm, session, (80, 24))
+    dpty("send", session, "echo more$?")
+    dpty.wait(session, "more0")
+    assert_restores(dpty, xterm, session, (80, 24))
+
+
+def test_the_screen_is_right_straight_after_an_attached_flood(dpty):
+    terminal = dpty.terminal("new", "-n", "flood", "sh", "-c", r"printf '\033]2;kept\007'; seq -f %070.0f 400000; echo end; exec cat")
+    terminal.expect("end")
+    assert dpty("screen", "flood", "--scrollback").split()[-10_001:] == [*(f"{n:070}" for n in range(390_001, 400_001)), "end"]
+    dpty.reach("flood", title="kept")
+
+
 def test_what_was_on_the_users_screen_goes_to_its_scrollback(dpty, xterm):
     session, outer = dpty.shell(), outer_shell(dpty)
     outer.type(f"echo earlier; dpty attach {session}\r")

@@ -1,6 +1,10 @@
 """The journal and the screen model, fed in batches by one worker thread so that relaying never waits for them.
 
 The worker owns both while it has a batch. The loop may use them after `settle`, until it next records.
+
+The journal is always written at once. While a terminal is being flooded, nobody needs the model, and
+on a small machine it would take a core from the relay; so it may fall behind, and catches up from
+the journal when the flood pauses or when it is asked anything.
 """
 
 from __future__ import annotations
@@ -14,6 +18,7 @@ from dpty import journal, places, saved_screen
 from dpty.errors import StorageError
 from dpty.keeper.loop import Timer
 from dpty.screen.model import Screen
+from dpty.screen.restore import restore
 from dpty.system import memory
 
 TYPE_CHECKING = False
@@ -30,9 +35,11 @@ if TYPE_CHECKING:
 _BATCH_BYTES = 128 * 1024
 _QUEUED_BYTES = 512 * 1024  # with `_BATCH_SECONDS`, what a killed keeper can lose
 _BATCH_SECONDS, _QUERY_SECONDS = 0.025, 0.002
+_MOST_LAG_BYTES, _CATCH_UP_BYTES = 32 * 1024 * 1024, 512 * 1024
 _SYNC_SECONDS, _IDLE_SECONDS = 1.0, 1.0
 _IDLE_WORK_BYTES = 32 * 1024  # less output than this is not worth compressing
 _CHECKPOINT_BYTES = 1024 * 1024  # less is quicker to replay than to save
+_SLOW_TO_PAINT_ROWS, _IDLE_CHECKPOINT_SECONDS = 2000, 30.0
 
 
 class Recorder:
@@ -51,16 +58,19 @@ class Recorder:
         self.journal = journal.Writer(folder.child(journal.OUTPUT, create=True), self._max_bytes, size, floor)
         self.signals, self.title = self._screen.signals, self._screen.title
         self.end = self._tidied_at = self._checkpoint_at = self.journal.end  # `end`: reported to `on_recorded`
-        self._next_checkpoint = 0.0
+        self._checkpoint_of: object = None
+        self._next_checkpoint = self._next_idle_checkpoint = 0.0
         self._pending: list[bytes] = []
-        self._pending_bytes = self._queued_bytes = 0
+        self._pending_bytes = self._queued_bytes = self._queued_jobs = 0
+        self._lag = 0  # journaled bytes that the model has yet to see
         self._answering = False
-        self._jobs: SimpleQueue[tuple[bytes, bool]] = SimpleQueue()
+        self._jobs: SimpleQueue[tuple[bytes, bool, int]] = SimpleQueue()
         self._done: SimpleQueue[tuple[bytes, bytes]] = SimpleQueue()
         self._faults: dict[str, str | None] = {}  # written by the threads, reported by the loop
         self._syncing = _thread.allocate_lock()
         self._wake = loop.wake_pipe(self._collect)
         self._batch_timer = Timer(loop, self.flush)
+        self._catch_up_timer = Timer(loop, lambda: self._submit(b"", self._lag - _CATCH_UP_BYTES))
         self._sync_timer, self._idle_timer = Timer(loop, self._sync), Timer(loop, self._tidy)
         self._idle_timer.start(_IDLE_SECONDS)
         self._has_tidied = self._has_worker = False
@@ -83,17 +93,17 @@ class Recorder:
 
     def flush(self) -> None:
         if self._pending:
-            if not self._has_worker:
-                _thread.start_new_thread(self._work, ())
-                self._has_worker = True
-            self._jobs.put((b"".join(self._pending), self._answering))
-            self._queued_bytes += self._pending_bytes
+            is_flood = self._pending_bytes >= _BATCH_BYTES
+            may_lag = min(self._max_bytes // 2, _MOST_LAG_BYTES) if is_flood else self._lag - _CATCH_UP_BYTES
+            self._submit(b"".join(self._pending), 0 if self._answering else may_lag)
             self._pending, self._pending_bytes = [], 0
             self._batch_timer.cancel()
 
     def settle(self) -> None:
         self.flush()
-        while self._queued_bytes:
+        while self._queued_jobs or self._lag:
+            if not self._queued_jobs:
+                self._submit(b"", 0)
             self._finish(*self._done.get())
 
     def ask(self, question: Callable[[Screen], T], otherwise: T) -> T:
@@ -121,6 +131,21 @@ class Recorder:
         """Reading the scrollback inflates it; have it compressed again."""
         self._has_tidied = False
 
+    def paint(self, write: Callable[[bytes], object]) -> bool:
+        """Write the restore sequence. False if the model could not give one."""
+
+        def from_model(screen: Screen) -> bool:
+            for piece in restore(screen):
+                write(piece)
+            return True
+
+        self.settle()
+        if self._checkpoint_of == self._moment() and (ready := saved_screen.sequence(self._ledger.files.folder)):
+            write(ready)
+            return True
+        self.touch_history()
+        return self.ask(from_model, False)
+
     def finish(self) -> None:
         self.settle()
         self._checkpoint()
@@ -131,14 +156,23 @@ class Recorder:
         self.on_recorded(journal.Entry(at=self.end, size=size, restart=restart), b"")
         self._sync_timer.within(_SYNC_SECONDS)
 
+    def _submit(self, batch: bytes, may_lag: int) -> None:
+        if not self._has_worker:
+            _thread.start_new_thread(self._work, ())
+            self._has_worker = True
+        self._catch_up_timer.cancel()
+        self._queued_bytes += len(batch)
+        self._queued_jobs += 1
+        self._jobs.put((batch, self._answering, max(0, may_lag)))
+
     def _work(self) -> None:
         while True:
-            batch, answering = self._jobs.get()
+            batch, answering, may_lag = self._jobs.get()
             replies = b""
             try:
-                replies = self._absorb(batch)
+                replies = self._absorb(batch, may_lag)
             except Exception as error:  # the loop would wait for this batch for ever
-                self._faults["fault"] = f"internal fault: {error!r}"
+                self._faults["fault"], self._lag = f"internal fault: {error!r}", 0
             self._done.put((batch, replies if answering else b""))
             del batch
             try:
@@ -146,19 +180,30 @@ class Recorder:
             except BlockingIOError:
                 pass
 
-    def _absorb(self, batch: bytes) -> bytes:
+    def _absorb(self, batch: bytes, may_lag: int) -> bytes:
+        shown_to = self.journal.end - self._lag
         try:
-            self.journal.append(batch)
-            self._faults["journal"] = None
+            if batch:
+                self.journal.append(batch)
+                self._faults["journal"] = None
         except (OSError, StorageError) as error:
             self._faults["journal"] = f"cannot write the journal: {getattr(error, 'strerror', None) or error}"
+            may_lag = 0
         if self._ledger.record.pipe:
             return b""
-        replies = self._guarded(lambda screen: screen.feed(batch), b"")
-        self.title = self._screen.title
+        goal = self.journal.end - (may_lag or len(batch))
+        for entry in journal.read(self.journal.folder, shown_to, goal) if goal > shown_to else ():
+            self._show(entry.data)
+        replies = b"" if may_lag else self._show(batch)
+        self._lag = min(may_lag, self.journal.end - shown_to)
         is_due = self.journal.end - self._checkpoint_at > max(self._max_bytes // 2, _CHECKPOINT_BYTES)
-        if is_due and time.monotonic() > self._next_checkpoint:
+        if is_due and not self._lag and time.monotonic() > self._next_checkpoint:
             self._checkpoint()
+        return replies
+
+    def _show(self, data: bytes) -> bytes:
+        replies = self._guarded(lambda screen: screen.feed(data), b"")
+        self.title = self._screen.title
         return replies
 
     def _guarded(self, use: Callable[[Screen], T], otherwise: T) -> T:
@@ -178,7 +223,10 @@ class Recorder:
     def _finish(self, batch: bytes, replies: bytes) -> None:
         entry = journal.Entry(at=self.end, data=batch)
         self._queued_bytes -= len(batch)
+        self._queued_jobs -= 1
         self.end += len(batch)
+        if self._lag and not self._queued_jobs:
+            self._catch_up_timer.start(_BATCH_SECONDS if len(batch) >= _BATCH_BYTES else 0)
         self._sync_timer.within(_SYNC_SECONDS)
         self._idle_timer.start(_IDLE_SECONDS)
         self._report_faults()
@@ -204,19 +252,28 @@ class Recorder:
 
     def _tidy(self) -> None:
         self.settle()
-        if self.end - self._checkpoint_at > _CHECKPOINT_BYTES:
+        # A checkpoint of a long scrollback is also the quickest thing to paint at the next attach.
+        is_awaited = not self._ledger.status.attached and self._screen.terminal.history_rows > _SLOW_TO_PAINT_ROWS
+        is_wanted = is_awaited and self._checkpoint_of != self._moment() and time.monotonic() > self._next_idle_checkpoint
+        if is_wanted or self.end - self._checkpoint_at > _CHECKPOINT_BYTES:
             self._checkpoint()
+            self._has_tidied, self._next_idle_checkpoint = False, time.monotonic() + _IDLE_CHECKPOINT_SECONDS
         if not self._has_tidied or self.end - self._tidied_at > _IDLE_WORK_BYTES:
             self._guarded(lambda screen: screen.compress(), None)
             self._has_tidied, self._tidied_at = True, self.end
         memory.give_back()
 
+    def _moment(self) -> tuple[object, ...]:
+        """Differs whenever the screen may."""
+        return self.journal.end, self.journal.marks_at_end, self.journal.size
+
     def _checkpoint(self) -> None:
         began, folder = time.monotonic(), self._ledger.files.folder
-        self._checkpoint_at = self.journal.end
+        self._checkpoint_at, self._checkpoint_of = self.journal.end, None
         try:
             if self._max_bytes and not self._ledger.record.pipe:
                 saved_screen.save(folder, self._screen, self.journal)
+                self._checkpoint_of = self._moment()
             else:
                 folder.remove(saved_screen.FILE)
         except Exception:  # the journal can stand in for it, and has its own report

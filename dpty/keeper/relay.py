@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 _READ_BYTES = 64 * 1024
 _FLOOD_BYTES = 1024  # a read this large is worth following with another
+_RELAYED_BYTES = 7000  # larger writes fill the terminal, and the stages then take turns instead of overlapping
+_ECHO_SECONDS, _AFTER_ECHO_SECONDS = 0.0002, 0.00004
 _LAST_OUTPUT_BYTES = limits.MIB  # more than a pipe or terminal holds; a background job may never stop
 _REPLY_BACKLOG = limits.MIB  # a program that asks and never reads gets no more answers
 
@@ -72,6 +74,18 @@ class Relay:
         if 13 in data or b"[13" in data:
             self.submitted_at = time.time()
 
+    def await_echo(self) -> None:
+        """Waking a core from sleep is most of an echo's time, so stay awake until just after it has left."""
+        now = time.monotonic
+        deadline = now() + _ECHO_SECONDS
+        while self.run and self.run.output in self.loop.readers and now() < deadline:
+            if self._on_output():
+                deadline = now() + _AFTER_ECHO_SECONDS
+                while now() < deadline:
+                    os.sched_yield()
+                return
+            os.sched_yield()
+
     def resize(self, size: terminal.Size) -> None:
         if size != self.size:
             self.recorder.resize(size)
@@ -85,7 +99,7 @@ class Relay:
         try:
             data = os.read(fd, _READ_BYTES)
             if len(data) >= _FLOOD_BYTES:
-                data = _read_dry(fd, data)
+                data = _read_more(fd, data, _RELAYED_BYTES if self.viewers else _READ_BYTES)
         except BlockingIOError:
             return False
         except OSError:
@@ -191,11 +205,11 @@ class Relay:
         self._ledger.save_status()
 
 
-def _read_dry(fd: int, first: bytes) -> bytes:
+def _read_more(fd: int, first: bytes, most: int) -> bytes:
     """A terminal gives at most 4 kB a read; gathering them makes everything after cheaper."""
     pieces, size = [first], len(first)
     try:
-        while size < _READ_BYTES and (piece := os.read(fd, _READ_BYTES)):
+        while size < most and (piece := os.read(fd, _READ_BYTES)):
             pieces.append(piece)
             size += len(piece)
     except OSError:

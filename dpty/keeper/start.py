@@ -9,6 +9,8 @@ if __name__ == "__main__":
         os._exit(0)
     os.setsid()
     gc.disable()
+    # ptyprocess imports shutil, which loads these if it can, and does without them if not.
+    sys.modules.update(dict.fromkeys(("bz2", "lzma", "zlib")))  # type: ignore[arg-type]
     sys.path += os.environ["DPTY_IMPORT_PATH"].split(os.pathsep)
 
     from dpty.keeper.main import main

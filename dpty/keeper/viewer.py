@@ -19,10 +19,10 @@ if TYPE_CHECKING:
     from dpty.keeper.relay import Relay
     from dpty.keeper.server import Peer
     from dpty.protocol import Header
-    from dpty.screen.model import Screen
 
+_KEYSTROKE_BYTES = 16
 _STALLED_BYTES = 4 * MIB  # kept for a stalled terminal; past this, it is repainted instead
-_WATCHER_BYTES = MIB  # how far a read-only terminal may lag before it slows the program
+_DRIVER_BYTES, _WATCHER_BYTES = 16 * 1024, MIB  # how far a terminal may lag before it slows the program
 _ESCAPE_SECONDS, _SEQUENCE_SECONDS = 0.005, 0.25  # how long input that may become the detach key is withheld
 
 
@@ -46,7 +46,7 @@ class Viewer:
 
     @property
     def holds_program(self) -> bool:
-        return self._outlet.size > (_WATCHER_BYTES if self.read_only else 0) and not self._outlet.stalled
+        return self._outlet.size > (_WATCHER_BYTES if self.read_only else _DRIVER_BYTES) and not self._outlet.stalled
 
     def listen(self, wanted: bool) -> None:
         if wanted:
@@ -71,14 +71,8 @@ class Viewer:
         self._on_outlet_change()
 
     def _repaint(self) -> bool:
-        def send(screen: Screen) -> bool:
-            self._outlet.write(sequences.fresh_page((terminal.size(self.fd) or (0, screen.terminal.rows))[1]))
-            for piece in restore.restore(screen):
-                self._outlet.write(piece)
-            return True
-
-        self._relay.recorder.touch_history()
-        return self._relay.recorder.ask(send, False)
+        self._outlet.write(sequences.fresh_page((terminal.size(self.fd) or self._relay.size)[1]))
+        return self._relay.recorder.paint(self._outlet.write)
 
     def _on_input(self) -> None:
         try:
@@ -101,6 +95,8 @@ class Viewer:
             self._relay.detach(self, "detach key")
         elif key and key.held:
             self._key_timer.start(_ESCAPE_SECONDS if len(key.held) == 1 else _SEQUENCE_SECONDS)
+        elif not self.read_only and len(data) < _KEYSTROKE_BYTES:
+            self._relay.await_echo()
 
     def _release_key(self) -> None:
         if self._key and (held := self._key.release()) and not self.read_only:
