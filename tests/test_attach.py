@@ -70,9 +70,14 @@ def test_a_long_scrollback_is_painted_right_from_its_checkpoint_and_after_it(dpt
 
 
 def test_the_screen_is_right_straight_after_an_attached_flood(dpty):
-    terminal = dpty.terminal("new", "-n", "flood", "sh", "-c", r"printf '\033]2;kept\007'; seq -f %070.0f 400000; echo end; exec cat")
+    terminal = dpty.terminal(
+        "new", "-n", "flood", "sh", "-c", r"printf '\033]2;kept\007'; seq -f %070.0f 400000; echo end; exec cat"
+    )
     terminal.expect("end")
-    assert dpty("screen", "flood", "--scrollback").split()[-10_001:] == [*(f"{n:070}" for n in range(390_001, 400_001)), "end"]
+    assert dpty("screen", "flood", "--scrollback").split()[-10_001:] == [
+        *(f"{n:070}" for n in range(390_001, 400_001)),
+        "end",
+    ]
     dpty.reach("flood", title="kept")
 
 

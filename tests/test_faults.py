@@ -87,7 +87,7 @@ def test_deleted_files_are_put_back(dpty, victim):
     session = dpty.shell("-n", "work")
     pid, terminal = dpty.info(session)["pid"], dpty.attach(session)
     path = (dpty.folder(session) / victim).resolve()
-    shutil.rmtree(path) if path.is_dir() else path.unlink()
+    until(lambda: subprocess.run(["rm", "-rf", path], capture_output=True).returncode == 0)
     terminal.type("echo during$?\r")
     terminal.expect("during0")
     until(lambda: "put back" in dpty("events", "work", status=None))

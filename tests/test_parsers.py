@@ -240,7 +240,21 @@ def test_lines_are_the_same_for_any_split(seed):
 @seeded
 def test_odd_json_lines_are_never_taken_for_approvals(seed):
     chance = random.Random(seed)
-    keys = ["type", "id", "request_id", "method", "params", "request", "subtype", "options", "kind", "toolCall", "response", "result", "input"]
+    keys = [
+        "type",
+        "id",
+        "request_id",
+        "method",
+        "params",
+        "request",
+        "subtype",
+        "options",
+        "kind",
+        "toolCall",
+        "response",
+        "result",
+        "input",
+    ]
     words = [
         "control_request",
         "can_use_tool",

@@ -116,10 +116,14 @@ def test_scrollback_is_as_long_as_configured(xterm):
 def test_a_flood_keeps_the_whole_scrollback(words):
     screen, chance = Screen(130, 24, 2000), random.Random(1)
     for first in range(0, 30_000, 5000):
-        styled = (b"".join(b"\x1b[38;2;%d;%d;1mw " % tuple(chance.randbytes(2)) for _ in range(words)) for _ in range(5000))
+        styled = (
+            b"".join(b"\x1b[38;2;%d;%d;1mw " % tuple(chance.randbytes(2)) for _ in range(words)) for _ in range(5000)
+        )
         screen.feed(b"".join(b"%d %s\r\n" % pair for pair in enumerate(styled, first + 1_000_000)))
     screen.compress()
-    assert [int(line.split()[0]) for line in text(screen, scrollback=True).splitlines()] == [*range(1_027_977, 1_030_000)]
+    assert [int(line.split()[0]) for line in text(screen, scrollback=True).splitlines()] == [
+        *range(1_027_977, 1_030_000)
+    ]
 
 
 def test_restore_replays_no_query_clipboard_write_or_notification(xterm):

@@ -254,7 +254,9 @@ class Recorder:
         self.settle()
         # A checkpoint of a long scrollback is also the quickest thing to paint at the next attach.
         is_awaited = not self._ledger.status.attached and self._screen.terminal.history_rows > _SLOW_TO_PAINT_ROWS
-        is_wanted = is_awaited and self._checkpoint_of != self._moment() and time.monotonic() > self._next_idle_checkpoint
+        is_wanted = (
+            is_awaited and self._checkpoint_of != self._moment() and time.monotonic() > self._next_idle_checkpoint
+        )
         if is_wanted or self.end - self._checkpoint_at > _CHECKPOINT_BYTES:
             self._checkpoint()
             self._has_tidied, self._next_idle_checkpoint = False, time.monotonic() + _IDLE_CHECKPOINT_SECONDS

@@ -15,7 +15,7 @@ import psutil
 import pyte
 
 DPTY = str(Path(sys.executable).parent / "dpty")
-PATIENCE = 30
+PATIENCE = float(os.environ.get("P", 30))
 DETACH = b"\x1c"
 BASH = ("bash", "--norc", "--noprofile")
 
@@ -161,7 +161,7 @@ class Driver:
 
     def wait(self, session, *condition):
         done = self.run("wait", session, *condition, "--timeout", str(PATIENCE), status=None)
-        assert done.returncode == 0, (done.stderr, self("screen", session), self("events", session))
+        assert done.returncode == 0, done.stderr.decode() + self("screen", session) + self("events", session)
 
     def sessions(self):
         return json.loads(self("ls", "--json"))

@@ -1,0 +1,136 @@
+"""`dpty install`, and keepers under a real systemd user manager."""
+
+import contextlib
+import os
+import plistlib
+import shutil
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+
+from dpty import service
+from dpty.system import systemd
+from tests.support.driver import DPTY, until
+from tests.support.xterm import require
+
+SYSTEMD = "/lib/systemd/systemd"
+AWKWARD = ' "50%h" $HOME \\ é;\n'
+
+
+@pytest.fixture(autouse=True)
+def no_real_logind(dpty):
+    dpty.script("loginctl", 'echo "$@" >> "$HOME/loginctl"')
+
+
+@pytest.fixture
+def manager(dpty):
+    """Starts a user manager, as a boot would, in a cgroup and mount namespace of the test's own."""
+    hierarchies = [Path(mount.mountpoint) for mount in psutil.disk_partitions(all=True) if mount.fstype == "cgroup2"]
+    require(os.path.exists(SYSTEMD), "systemd")
+    if not (hierarchies and os.access(hierarchies[0], os.W_OK)):
+        pytest.skip("a user manager needs a cgroup, which only root can make here")
+    cgroup, runtime = hierarchies[0] / f"dpty-test-{os.getpid()}", dpty.root / "run"
+    runtime.mkdir(mode=0o700)
+    dpty.env["XDG_RUNTIME_DIR"] = str(runtime)
+    setup = "mount -t tmpfs none /run; mkdir -p /run/systemd/system; mount -t cgroup2 none /sys/fs/cgroup"
+    start = f"echo $$ > {cgroup}/cgroup.procs; exec unshare --cgroup --mount sh -ec '{setup}; exec {SYSTEMD} --user'"
+    running = []
+
+    def control(*words):
+        return subprocess.run(["systemctl", "--user", *words], env=dpty.env, capture_output=True, text=True).stdout
+
+    def shut_down():
+        dpty.prefix = []
+        while running:
+            running[0].terminate()
+            running.pop().wait()
+            for folder, _, _ in os.walk(cgroup, topdown=False):
+                with contextlib.suppress(OSError):
+                    os.rmdir(folder)
+
+    def boot():
+        cgroup.mkdir(exist_ok=True)
+        running.append(subprocess.Popen(["sh", "-ec", start], env=dpty.env, stderr=subprocess.DEVNULL))
+        until(lambda: control("is-system-running").strip() in ("running", "degraded"))
+        # Commands run as a service of that manager would, in a cgroup below it.
+        dpty.prefix = ["systemd-run", "--user", "--scope", "--quiet", "--collect", "--slice=login"]
+
+    control.boot, control.shut_down = boot, shut_down
+    yield control
+    shut_down()
+
+
+def cgroup_of(pid):
+    return Path(f"/proc/{pid}/cgroup").read_text().splitlines()[-1]
+
+
+def test_sessions_outlive_a_logout_and_the_unit_and_return_at_boot(dpty, manager):
+    dpty.env["DPTY_HOME"] += AWKWARD
+    manager.boot()
+    assert "Lingering is on" in dpty("install")
+    assert manager("is-enabled", "dpty").strip() == "enabled"
+    session, stopped = dpty.shell(), dpty.shell()
+    dpty("stop", stopped)
+    dpty("send", session, "cd /tmp")
+    keeper = dpty.reach(session, cwd="/tmp")["keeper_pid"]
+    assert f"/dpty-{session}-" in cgroup_of(keeper)
+    manager("stop", "login.slice")
+    assert dpty.info(session)["keeper_pid"] == keeper
+
+    manager.shut_down()
+    assert dpty.info(session)["status"] == "lost"
+    manager.boot()
+    keeper = dpty.reach(session, status="running", cwd="/tmp")["keeper_pid"]
+    assert f"/dpty-{session}-" in cgroup_of(keeper)
+    manager("restart", "dpty")
+    manager("stop", "dpty")
+    assert [info["keeper_pid"] for info in dpty.sessions()] == [keeper, None]
+    assert "Removed" in dpty("uninstall")
+    assert "dpty.service" not in manager("list-unit-files")
+
+
+def test_the_unit_passes_systemds_own_check_whatever_the_paths(dpty):
+    require(shutil.which("systemd-analyze"), "systemd-analyze")
+    dpty.env |= {"DPTY_HOME": dpty.env["DPTY_HOME"] + AWKWARD, "XDG_RUNTIME_DIR": str(dpty.root)}
+    dpty("install")
+    dpty("install")
+    unit = dpty.home / ".config/systemd/user/dpty.service"
+    checked = subprocess.run(
+        ["systemd-analyze", "--user", "--man=no", "verify", unit], env=dpty.env, capture_output=True
+    )
+    assert (checked.returncode, checked.stderr) == (0, b"")
+    assert "resumes lost sessions" in dpty("doctor")
+    assert "run dpty install again" in dpty("doctor", status=1, env={"DPTY_HOME": str(dpty.root / "other")})
+    dpty("uninstall")
+    assert not [path for path in dpty.home.rglob("dpty.service")]
+
+
+def test_a_manager_that_refuses_a_scope_does_not_stop_a_session(dpty):
+    (dpty.root / "systemd").mkdir()
+    (dpty.root / "systemd/private").touch()
+    dpty.script("systemd-run", 'touch "$XDG_RUNTIME_DIR/asked"; exit 1')
+    dpty.script("busctl", "echo b true")
+    session = dpty.new("cat", env={"XDG_RUNTIME_DIR": str(dpty.root)})
+    assert dpty.info(session)["status"] == "running" and (dpty.root / "asked").exists()
+
+
+@pytest.mark.parametrize(
+    ("cgroup", "lingers", "kills", "stays"),
+    [
+        ("session-3.scope", False, False, True),
+        ("session-3.scope", True, False, False),
+        ("session-3.scope", False, True, False),
+        ("x.service", False, False, False),
+    ],
+)
+def test_a_keeper_stays_in_its_login_only_where_that_outlives_the_manager(monkeypatch, cgroup, lingers, kills, stays):
+    monkeypatch.setattr(systemd, "is_lingering", lambda: lingers)
+    monkeypatch.setattr(systemd, "logout_kills_processes", lambda: kills)
+    assert systemd.is_safer_in_login(f"0::/user.slice/user-1000.slice/{cgroup}\n") == stays
+
+
+def test_the_launchd_agent_keeps_text_as_text():
+    job = plistlib.loads(service.plist_text((DPTY, "resume"), {"DPTY_HOME": "<a> & 'b'"}).encode())
+    assert (job["EnvironmentVariables"], job["AbandonProcessGroup"]) == ({"DPTY_HOME": "<a> & 'b'"}, True)
