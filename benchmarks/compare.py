@@ -30,7 +30,8 @@ def start(rig, peer, command, *, attached):
     cols, rows = SIZE
     (rig.root / "tmux.conf").write_text("set -g history-limit 10000\nset -g status off\n")
     (rig.root / "zellij.kdl").write_text(
-        f'scroll_buffer_size 10000\npane_frames false\nshow_startup_tips false\nshow_release_notes false\ndefault_shell "{script}"\n'
+        f"scroll_buffer_size 10000\npane_frames false\nshow_startup_tips false\nshow_release_notes false\n"
+        f'default_shell "{script}"\n'
         f'session_serialization false\ndefault_layout "{rig.root}/layout.kdl"\n'
     )
     (rig.root / "layout.kdl").write_text("layout {\n pane\n}\n")

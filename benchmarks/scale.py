@@ -89,7 +89,7 @@ def output(rig, client, megabytes):
 
 
 def terminal_size(rig, client, size):
-    """80×24 or 500×200, with full scrollback"""
+    """80x24 or 500x200, with full scrollback"""
     session = filled(rig, "coloured logs", 4_000_000)
     with Terminal(rig, [DPTY, "attach", session], size) as terminal:
         yield "`attach`, with reflow from 120×40", f"{(terminal.expect(b'@@@') - terminal.began) * 1e3:.1f} ms"

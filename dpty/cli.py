@@ -332,4 +332,5 @@ def completion(shell: str) -> None:
 
     completer = get_completion_class(shell)
     assert completer
-    write(completer(cli, {}, "dpty", "_DPTY_COMPLETE").source() + "\n")
+    script = completer(cli, {}, "dpty", "_DPTY_COMPLETE").source()
+    write(script.replace('string split ","', 'string split -m 1 ","') + "\n")  # or fish cuts a name at its comma

@@ -88,7 +88,7 @@ def wait(files: SessionFiles, regex: str | None, activity: str | None, timeout: 
 
 def _await_match(files: SessionFiles, feed: Feed, pattern: re.Pattern[str], deadline: float | None) -> bool:
     """False if the session ended first. The screen shows what is drawn by moving the cursor, and the last line."""
-    stream, screen = StreamMatcher(pattern), feed.first["screen"] or read_screen(files)
+    stream, screen = StreamMatcher(pattern), feed.first.get("screen") or read_screen(files)
     looked_at, is_stale = time.monotonic(), False
     while not feed.has_ended:
         if screen is not None and (match := _search(pattern, screen)):

@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from tests.support.driver import is_alive, until
+from tests.test_attach import assert_restores
 
 pytestmark = pytest.mark.usefixtures("sandbox")
 
@@ -172,7 +173,7 @@ def test_a_launch_that_names_a_conversation_is_respected(dpty, sandbox, agent):
 
 
 @pytest.mark.parametrize(
-    ("agent", "typed"), [("codex", False), ("codex", True), ("gemini", False), ("opencode", False)]
+    ("agent", "typed"), [("codex", False), ("grok", False), ("codex", True), ("gemini", False), ("opencode", False)]
 )
 def test_siblings_in_one_directory_keep_their_own_conversations(dpty, sandbox, agent, typed):
     if agent == "opencode":  # two that set up its database at once can crash
@@ -214,10 +215,19 @@ def test_forking_and_going_back_are_followed(dpty, agent, fork):
     until(lambda: dpty.info(session)["agent_session_id"] != original, describe=lambda: dpty("screen", session))
     say(dpty, session, "two")
     dpty("send", session, f"/resume {original}")
-    if agent == "grok":
-        dpty.wait(session, "Resume session(.|\n)*say:one")
+    if agent in ("grok", "gemini"):  # these open a list instead
+        dpty.wait(session, "(Resume session|Chat Sessions)(.|\n)*say:one")
         dpty("send", session, "-k", "down", "-k", "enter")
     dpty.reach(session, agent_session_id=original)
+    say(dpty, session, "three")
+    assert dpty.info(session)["agent_session_id"] == original
+
+
+@pytest.mark.parametrize("agent", ["claude", "codex", "opencode"])
+def test_an_agents_screen_is_restored(dpty, xterm, agent):
+    session = dpty.new(*command(agent))
+    say(dpty, session, "one")
+    assert_restores(dpty, xterm, session, (80, 24))
 
 
 def test_a_nested_claude_and_the_users_own_hooks_change_nothing(dpty):

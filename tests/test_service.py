@@ -53,7 +53,7 @@ def manager(dpty):
     def boot():
         cgroup.mkdir(exist_ok=True)
         running.append(subprocess.Popen(["sh", "-ec", start], env=dpty.env, stderr=subprocess.DEVNULL))
-        until(lambda: control("is-system-running").strip() in ("running", "degraded"))
+        until(lambda: control("is-active", "default.target").strip() == "active")
         # Commands run as a service of that manager would, in a cgroup below it.
         dpty.prefix = ["systemd-run", "--user", "--scope", "--quiet", "--collect", "--slice=login"]
 
@@ -104,7 +104,7 @@ def test_the_unit_passes_systemds_own_check_whatever_the_paths(dpty):
     assert "resumes lost sessions" in dpty("doctor")
     assert "run dpty install again" in dpty("doctor", status=1, env={"DPTY_HOME": str(dpty.root / "other")})
     dpty("uninstall")
-    assert not [path for path in dpty.home.rglob("dpty.service")]
+    assert not list(dpty.home.rglob("dpty.service"))
 
 
 def test_a_manager_that_refuses_a_scope_does_not_stop_a_session(dpty):

@@ -7,13 +7,11 @@ Plain `codex` hands that work to a server shared by every terminal, so dpty star
 from __future__ import annotations
 
 import fcntl
-import json
 import os
 import re
-import time
 
+from dpty.agents import evidence
 from dpty.agents.base import UUID, Agent, Context, Dialog, Launch, Observation, program_name
-from dpty.agents.evidence import follows_enter, held_open, letters, modified, read_json, tail, typed_here
 from dpty.agents.grammar import CommandLine, Grammar
 
 TYPE_CHECKING = False
@@ -21,7 +19,7 @@ if TYPE_CHECKING:
     from dpty.system.processes import Process
 
 _REOPENING = ("resume", "fork")
-_CLOCK_SLACK = 0.02  # file times come from a coarser clock
+_ECHO = r"^› (.*)(?=(?:\n.*)*?\n› )"  # the last such line is the input box
 _DIALOG = re.compile(r"^ *Would you like to (.*\n(?:.*\n)*?)[ ›]*1\. Yes, proceed \(y\)\n", re.MULTILINE)
 
 
@@ -80,15 +78,18 @@ class Codex(Agent):
         return super().equip(launch, program, context)
 
     def observe(self, processes: list[Process], context: Context) -> Observation:
-        held = held_open(processes, rf"/thread-writer-locks/({UUID})\.lock$")
-        held = held or held_open(processes, rf"/rollout-[^/]*({UUID})\.jsonl$")
+        held = evidence.held_open(processes, rf"/thread-writer-locks/({UUID})\.lock$")
+        held = held or evidence.held_open(processes, rf"/rollout-[^/]*({UUID})\.jsonl$")
         if not held:
             return Observation(conversation=self._on_shared_server(context))
-        opened = {id: modified(path) for id, path in held if self._is_users(id, context)}
+        opened = {id: evidence.modified(path) for id, path in held if self._is_users(id, context)}
         newest = next(iter(opened), None)
-        if newest is None or context.conversation not in opened or opened[newest] > context.submitted_at - _CLOCK_SLACK:
+        if not newest or context.conversation not in opened or evidence.is_since_enter(opened[newest], context):
             return Observation(conversation=newest)
-        return Observation(conversation=self._returned_to(opened, context) or context.conversation)
+        if len(opened) > 1 and evidence.is_soon_after_enter(context):
+            last = {id: text for id, _, text in self._messages(context) if id in opened}
+            return Observation(conversation=evidence.returned_to(last, _ECHO, context))
+        return Observation()
 
     def dialog(self, screen: str) -> Dialog | None:
         found = [*_DIALOG.finditer(screen)]
@@ -102,7 +103,7 @@ class Codex(Agent):
 
     def _meta(self, conversation: str, context: Context) -> dict[str, str]:
         paths = self.traces(conversation, context)
-        first = read_json(paths[0], first_line=True) if paths else None
+        first = evidence.read_json(paths[0], first_line=True) if paths else None
         return dict(first.get("payload", {})) if isinstance(first, dict) else {}
 
     def _is_users(self, conversation: str, context: Context) -> bool:
@@ -123,29 +124,18 @@ class Codex(Agent):
         return False
 
     def _on_shared_server(self, context: Context) -> str | None:
-        if not follows_enter(time.time(), context):
+        if not evidence.is_soon_after_enter(context):
             return None
-        opened = {
-            os.path.basename(path)[:-5]: modified(path) for path in self.find(context, "thread-writer-locks/*.lock")
-        }
-        last_messages = self._last_messages(context)
-        found = typed_here(
-            ((id, max(when, opened.get(id, 0)), text) for id, (when, text) in last_messages.items()), context
-        )
-        is_blank = len(re.findall("^› ", context.screen, re.MULTILINE)) == 1 and ">_ OpenAI Codex" in context.screen
-        is_new = any(follows_enter(when, context) and id not in last_messages for id, when in opened.items())
-        return found or ("" if is_blank and is_new else self._returned_to(opened, context))
+        locks = self.find(context, "thread-writer-locks/*.lock")
+        opened = {os.path.basename(path).removesuffix(".lock"): evidence.modified(path) for path in locks}
+        last = {id: (id, max(when, opened.get(id, 0)), text) for id, when, text in self._messages(context)}
+        if found := evidence.typed_here(last.values(), context):
+            return found
+        is_blank = ">_ OpenAI Codex" in context.screen and not re.search(_ECHO, context.screen, re.MULTILINE)
+        if is_blank and any(evidence.is_since_enter(when, context) and id not in last for id, when in opened.items()):
+            return ""
+        return evidence.returned_to({id: text for id, _, text in last.values() if id in opened}, _ECHO, context)
 
-    def _returned_to(self, opened: dict[str, float], context: Context) -> str | None:
-        """Going back to a conversation that is still open changes no file, only the screen."""
-        shown = re.findall("^› (.*)", context.screen, re.MULTILINE)[-2:-1]  # the last one is the input line
-        if len(opened) < 2 or not shown or not follows_enter(time.time(), context):
-            return None
-        last = {id: text for id, (_, text) in self._last_messages(context).items() if id in opened}
-        alike = [id for id, text in last.items() if letters(shown[0]) and letters(text).startswith(letters(shown[0]))]
-        return alike[0] if len(alike) == 1 and context.conversation in last else None
-
-    def _last_messages(self, context: Context) -> dict[str, tuple[float, str]]:
-        recent = tail(os.path.join(self.root(context), "history.jsonl")).split(b"\n")
-        entries = (json.loads(line) for line in recent if line.startswith(b'{"session_id"') and line.endswith(b'"}'))
-        return {entry["session_id"]: (entry["ts"], entry["text"]) for entry in entries}
+    def _messages(self, context: Context) -> list[tuple[str, float, str]]:
+        history = evidence.recent_records(os.path.join(self.root(context), "history.jsonl"))
+        return [(entry["session_id"], entry["ts"], entry["text"]) for entry in history]

@@ -5,15 +5,17 @@ from __future__ import annotations
 import json
 import os
 import re
+import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Iterable, Iterator
     from typing import Any
 
     from dpty.agents.base import Context
     from dpty.system.processes import Process
 
+_FILE_CLOCK_SLACK = 0.02
 _EARLIEST, _LATEST = -1.0, 10.0  # seconds from Enter to the agent's own timestamp, which may be rounded down
 
 
@@ -42,6 +44,15 @@ def modified(path: str) -> float:
         return 0
 
 
+def recent_records(path: str) -> Iterator[dict[str, Any]]:
+    """The whole objects near the end of a file of JSON lines."""
+    for line in tail(path).split(b"\n"):
+        try:
+            yield dict(json.loads(line))
+        except (ValueError, TypeError):
+            continue
+
+
 def held_open(processes: list[Process], pattern: str) -> list[tuple[str, str]]:
     """(id, path) of each open file that matches, newest first. The pattern's one group is the id."""
     matches = (re.search(pattern, path) for process in processes for path in process.open_files())
@@ -52,16 +63,25 @@ def follows_enter(when: float, context: Context) -> bool:
     return _EARLIEST <= when - context.submitted_at <= _LATEST
 
 
+def is_soon_after_enter(context: Context) -> bool:
+    """Only a key moves an agent to another conversation, so the dearer searches can wait for one."""
+    return follows_enter(time.time(), context)
+
+
+def is_since_enter(when: float, context: Context) -> bool:
+    return when > context.submitted_at - _FILE_CLOCK_SLACK
+
+
 def typed_here(messages: Iterable[tuple[str, float, str]], context: Context) -> str | None:
     """The conversation that got a message when Enter was pressed here, and whose text is on this screen.
 
     For agents whose files do not say which process wrote them. Each message is (id, time, text).
     A tie, such as the same text sent to two agents at once, goes to the nearest time or to no one.
     """
-    shown = letters(context.screen)
+    shown = _letters(context.screen)
     delays: dict[str, float] = {}
     for conversation, when, text in messages:
-        said = letters(text)
+        said = _letters(text)
         if follows_enter(when, context) and said and (said[:60] in shown or said[-60:] in shown):
             delays[conversation] = abs(when - context.submitted_at)
     ranked = sorted(delays, key=delays.__getitem__)
@@ -70,6 +90,18 @@ def typed_here(messages: Iterable[tuple[str, float, str]], context: Context) -> 
     return ranked[0] if len(ranked) == 1 or (ranked and delays[ranked[1]] - delays[ranked[0]] > 1) else None
 
 
-def letters(text: str) -> str:
+def returned_to(last_messages: dict[str, str], echo: str, context: Context) -> str | None:
+    """Going back to a conversation that the agent still has open changes no file, only the screen.
+
+    `last_messages` is the user's last in each of those, and `echo` is the pattern of one on the screen.
+    """
+    shown = [_letters(text) for text in re.findall(echo, context.screen, re.MULTILINE)]
+    if not (shown and shown[-1] and context.conversation in last_messages):
+        return None
+    alike = [id for id, text in last_messages.items() if _letters(text).startswith(shown[-1])]
+    return alike[0] if len(alike) == 1 else None
+
+
+def _letters(text: str) -> str:
     """Agents wrap, indent and frame what they echo."""
     return re.sub(r"\W+", "", text)

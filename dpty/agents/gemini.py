@@ -1,13 +1,11 @@
-"""Gemini CLI. Nothing ties a chat to a process, so it is followed through the project's log of what was typed."""
+"""Gemini CLI. Nothing ties a chat to a process, so one is known by what is typed into it."""
 
 from __future__ import annotations
 
-import re
-import time
 from datetime import datetime
 
+from dpty.agents import evidence
 from dpty.agents.base import Agent, Context, Observation
-from dpty.agents.evidence import follows_enter, modified, read_json, tail, typed_here
 from dpty.agents.grammar import Grammar
 
 TYPE_CHECKING = False
@@ -48,29 +46,30 @@ class Gemini(Agent):
         return self.find(context, ".gemini/tmp/*/chats/session-*-{id}.json*", conversation[:8])
 
     def observe(self, processes: list[Process], context: Context) -> Observation:
-        if not follows_enter(time.time(), context):
+        if not evidence.is_soon_after_enter(context):
             return Observation()
-        logs = [
-            path for path in self.find(context, ".gemini/tmp/*/logs.json") if modified(path) > context.submitted_at - 1
-        ]
-        typed = [
-            (entry["sessionId"], datetime.fromisoformat(entry["timestamp"]).timestamp(), entry["message"])
-            for path in logs
-            for entry in (read_json(path) or [])[-20:]
-        ]
-        ours = [message for message in typed if message[0] == context.conversation]
-        if ours and ours[-1][2].strip() in ("/clear", "/new") and follows_enter(ours[-1][1], context):
-            return Observation(conversation="")
-        if found := typed_here((message for message in typed if not message[2].startswith("/")), context):
-            return Observation(conversation=found)
-        return Observation(conversation=self._reopened(context))
+        last_messages = []
+        for path in self._just_changed("chats/session-*.jsonl", context):
+            header = evidence.read_json(path, first_line=True) or {}
+            said = [each for each in evidence.recent_records(path) if each.get("type") == "user"]
+            texts = [part["text"] for each in said for part in each["content"] if "text" in part]
+            if header.get("kind") == "main" and texts:
+                # By the file's time, not the message's, so that a chat just reopened counts too.
+                last_messages.append((header["sessionId"], evidence.modified(path), texts[-1]))
+        found = evidence.typed_here(last_messages, context)
+        return Observation(conversation=found or ("" if self._was_cleared(context) else None))
 
-    def _reopened(self, context: Context) -> str | None:
-        """A chat that /resume or --resume has just put on this screen."""
-        messages = []
-        for path in self.find(context, ".gemini/tmp/*/chats/session-*.jsonl"):
-            header = read_json(path, first_line=True) if follows_enter(modified(path), context) else None
-            if header and header.get("kind") == "main":
-                said = re.findall(rb'"type":"user","content":\[\{"text":"([^"\\<]+)', tail(path))
-                messages += [(header["sessionId"], modified(path), text.decode(errors="ignore")) for text in said[-1:]]
-        return typed_here(messages, context) if not context.conversation or len(messages) == 1 else None
+    def _was_cleared(self, context: Context) -> bool:
+        """The project's log shows that some terminal was cleared, and the screen that it was this one."""
+        if "Gemini CLI v" not in context.screen or "✦" in context.screen or context.screen.count("\n > ") > 1:
+            return False
+        typed = (entry for path in self._just_changed("logs.json", context) for entry in evidence.read_json(path) or ())
+        return any(
+            evidence.is_since_enter(datetime.fromisoformat(entry["timestamp"]).timestamp(), context)
+            for entry in typed
+            if entry["message"].strip() in ("/clear", "/new")
+        )
+
+    def _just_changed(self, pattern: str, context: Context) -> list[str]:
+        paths = self.find(context, f".gemini/tmp/*/{pattern}")
+        return [path for path in paths if evidence.is_since_enter(evidence.modified(path), context)]

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import os
+from datetime import datetime
 
-from dpty.agents.base import Agent, Context, Observation
-from dpty.agents.evidence import modified, read_json
+from dpty.agents import evidence
+from dpty.agents.base import UUID, Agent, Context, Observation
 from dpty.agents.grammar import Grammar
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from dpty.system.processes import Process
+
+_ECHO = r"^ +❯ (.+?)(?:  .*)?$"
 
 
 class Grok(Agent):
@@ -47,7 +50,21 @@ class Grok(Agent):
 
     def observe(self, processes: list[Process], context: Context) -> Observation:
         path = os.path.join(self.root(context), "active_sessions.json")
-        pids = [process.pid for process in processes if modified(path) > (process.started_at() or 0) - 1]
-        ours = [entry for entry in read_json(path) or () if entry.get("pid") in pids]
-        ours.sort(key=lambda entry: entry.get("opened_at", ""))
-        return Observation(conversation=ours[-1]["session_id"] if ours else None)
+        pids = [process.pid for process in processes if evidence.modified(path) > (process.started_at() or 0) - 1]
+        ours = [entry for entry in evidence.read_json(path) or () if entry["pid"] in pids]
+        if not ours:
+            return Observation()
+        opened_at, newest = max(
+            (datetime.fromisoformat(each["opened_at"]).timestamp(), each["session_id"]) for each in ours
+        )
+        held = dict(evidence.held_open(processes, rf"/({UUID})/events\.jsonl$"))
+        if context.conversation not in held or evidence.is_since_enter(opened_at, context):
+            return Observation(conversation=newest)
+        if len(held) < 2 or not evidence.is_soon_after_enter(context):
+            return Observation()
+        histories = {
+            os.path.join(os.path.dirname(os.path.dirname(each)), "prompt_history.jsonl") for each in held.values()
+        }
+        said = (entry for history in histories for entry in evidence.recent_records(history))
+        last = {entry["session_id"]: entry["prompt"] for entry in said if entry["session_id"] in held}
+        return Observation(conversation=evidence.returned_to(last, _ECHO, context))

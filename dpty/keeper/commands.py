@@ -70,7 +70,7 @@ class Commands:
         keeper, follower = self._keeper, Follower(self._relay, peer, request)
         keeper.recorder.settle()
         first: Header = {"at": keeper.recorder.end}
-        if request.get("screen"):
+        if request.get("screen") and not keeper.pipe:
             first["screen"] = self._text(unwrap=True)
         if keeper.pipe:
             first["requests"] = [(end, os.fsdecode(line)) for end, line in keeper.pipe.open_requests()]

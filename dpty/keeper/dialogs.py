@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from dpty.keeper.requests import Request, Requests
     from dpty.keeper.server import Peer
 
-_APPEAR_SECONDS = 0.5  # for the hook or the dialog to follow the agent's word that it is asking
+_STEADY_SECONDS = 0.6  # also leaves time for a hook to report the request instead
 _VANISH_SECONDS = 1.5  # for an answered dialog to leave the screen
 _UNSHOWN_SECONDS = 3.0  # after which a dialog that has not appeared is taken never to
 _SETTLED = "answered in the agent, or withdrawn"
@@ -34,13 +34,12 @@ _SETTLED = "answered in the agent, or withdrawn"
 class Dialogs:
     def __init__(self, loop: Loop, relay: Relay, requests: Requests, activity: Activity) -> None:
         self._relay, self._requests, self._activity = relay, requests, activity
-        self.has_hook = False
         self.look_again: Callback = lambda: None
         self.explain: Callable[[str], object] = lambda _why: None
         self._timer = Timer(loop, lambda: self.look_again())
         self._hooked: dict[Request, tuple[Peer, list[object]]] = {}  # with the wait that each was seen in
         self._shown: tuple[Request, Dialog | None] | None = None
-        self._asking_since: float | None = None
+        self._sighting: tuple[Dialog | None, float] | None = None  # what is on the screen, and since when
 
     def on_hook(self, agent: Agent, peer: Peer, summary: str) -> None:
         def respond(verdict: str, why: str | None) -> None:
@@ -55,7 +54,7 @@ class Dialogs:
 
     def on_activity(self) -> None:
         if self._activity.now != "asking":
-            self._asking_since = None
+            self._sighting = None
             self._close_shown(_SETTLED)
 
     def review(self, agent: Agent | None, screen: str, since: object) -> None:
@@ -64,14 +63,15 @@ class Dialogs:
         now = time.monotonic()
         if self._activity.now != "asking" or self._hooked:
             return
-        self._asking_since = self._asking_since or now
         dialog = agent.dialog(screen) if agent else None
         if self._shown and self._shown[0] in self._requests.open and dialog in (None, self._shown[1]):
             return
-        due = self._asking_since + (_APPEAR_SECONDS if self.has_hook or not dialog else 0)
-        if not dialog and agent and agent.answers_dialogs:
-            due = self._asking_since + _UNSHOWN_SECONDS  # it may hold a dialog back while keys are being pressed
-        if self._requests.answered_at > self._asking_since:
+        if self._sighting is None or self._sighting[0] != dialog:
+            self._sighting = (dialog, now)
+        # An agent may hold a dialog back while keys are being pressed, and ignores keys just after showing it.
+        is_awaited = agent and agent.answers_dialogs and not dialog
+        due = self._sighting[1] + (_UNSHOWN_SECONDS if is_awaited else _STEADY_SECONDS)
+        if self._requests.answered_at > self._sighting[1]:
             due = self._requests.answered_at + _VANISH_SECONDS
         if now < due:
             self._timer.within(due - now)

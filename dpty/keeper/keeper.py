@@ -59,7 +59,7 @@ class Keeper:
         self.relay = Relay(loop, ledger, self.recorder, (cols, rows, width, height))
         self.notifier = Notifier(loop, ledger)
         self.activity = Activity(loop, ledger, self.notifier)
-        self.requests = Requests(loop, ledger)
+        self.requests = Requests(loop, ledger, self.notifier)
         self.dialogs = Dialogs(loop, self.relay, self.requests, self.activity)
         self.watcher = Watcher(loop, ledger, self.relay, self.activity, self.dialogs)
         self.typist = Typist(self)
@@ -136,7 +136,6 @@ class Keeper:
         if self.pipe:
             self.pipe.connect(run)
         self.watcher.begin(run.pid)
-        self.dialogs.has_hook = bool(plan.launch.files)
         if plan.launch.prompted:
             self.activity.expect_work()
         status.pid, status.tty, status.exit_code, status.notice = run.pid, run.tty, None, plan.launch.notice

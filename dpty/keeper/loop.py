@@ -82,6 +82,10 @@ class Timer:
     def __init__(self, loop: Loop, callback: Callback) -> None:
         self._timers, self.callback = loop.timers, callback
 
+    @property
+    def is_set(self) -> bool:
+        return self in self._timers
+
     def start(self, seconds: float) -> None:
         self._timers[self] = time.monotonic() + seconds
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from dpty.keeper.loop import Loop
 
 _MOST_RUNNING, _MOST_SECONDS = 8, 30.0
-_REQUEST_SECONDS = 0.7  # what is being asked may follow the news that the agent is waiting
+_REQUEST_SECONDS = 2.0  # what is being asked may follow the news that the agent is waiting
 
 
 class Notifier:
@@ -34,6 +34,10 @@ class Notifier:
                 self._waiting.start(_REQUEST_SECONDS)
             else:
                 self._run(event)
+
+    def on_request(self) -> None:
+        if self._waiting.is_set:
+            self._waiting.start(0)
 
     def reap(self) -> None:
         for pid in [*self._running]:

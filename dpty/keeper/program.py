@@ -58,6 +58,10 @@ class Run:
         except OSError:
             return self.pid
 
+    def unread_input(self) -> int:
+        """On a terminal: bytes typed that the program has yet to read."""
+        return terminal.unread(self._owned[-1])
+
     def close(self) -> None:
         while self._owned:
             os.close(self._owned.pop())

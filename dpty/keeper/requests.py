@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
     from dpty.keeper.ledger import Ledger
     from dpty.keeper.loop import Loop
+    from dpty.keeper.notifier import Notifier
 
     Responder = Callable[[str, str | None], object]  # (verdict, why); raises Conflict if it cannot
 
@@ -44,8 +45,8 @@ class Request:
 
 
 class Requests:
-    def __init__(self, loop: Loop, ledger: Ledger) -> None:
-        self._ledger = ledger
+    def __init__(self, loop: Loop, ledger: Ledger, notifier: Notifier) -> None:
+        self._ledger, self._notifier = ledger, notifier
         self.open: list[Request] = []
         self.answered_at = 0.0
         self._timer = Timer(loop, self._expire)
@@ -55,6 +56,7 @@ class Requests:
         self.open.append(request)
         self._ledger.event("request", request.summary, request=request.id)
         self.update_clocks()
+        self._notifier.on_request()
         return request
 
     def close(self, request: Request, outcome: str, reason: str) -> None:

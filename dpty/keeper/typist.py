@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _CHECK_SECONDS, _KEY_SECONDS = 0.02, 0.03
 _UNKNOWN_AGENT_DELAY, _PROGRAM_DELAY = 0.6, 0.05
 _START_SECONDS, _QUIET_SECONDS = 15.0, 1.0
-_EXPLAIN_SECONDS = 5.0
+_EXPLAIN_SECONDS = _READ_SECONDS = 5.0
 
 
 class Typist:
@@ -101,7 +101,8 @@ class Typist:
             return
         is_at_prompt = kind == "shell" and run.foreground() == run.pid and not agent
         if text and not (is_cooked or is_at_prompt):  # an Enter in the same burst would be taken as pasted
-            while relay.inlet.size:
+            patience = time.monotonic() + _READ_SECONDS
+            while relay.run is run and (relay.inlet.size or (run.unread_input() and time.monotonic() < patience)):
                 yield _CHECK_SECONDS
             yield agent.enter_delay if agent else _UNKNOWN_AGENT_DELAY if is_agent else _PROGRAM_DELAY
             if relay.run is not run:

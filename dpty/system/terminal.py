@@ -79,5 +79,5 @@ def is_cooked(fd: int) -> bool:
 
 
 def unread(fd: int) -> int:
-    """Bytes waiting in a pipe."""
+    """Bytes waiting in a pipe or terminal."""
     return int(struct.unpack("i", fcntl.ioctl(fd, termios.FIONREAD, bytes(4)))[0])

@@ -217,11 +217,13 @@ class Driver:
 
     def power_cut(self):
         """Freeze everything, so that nothing sees anything else die, then kill it all."""
-        frozen = set()
+        frozen, ours = set(), set(psutil.Process().children())
         while running := set(self.processes()) - frozen:
             _signal_all(running, signal.SIGSTOP)
             frozen |= running
         _signal_all(frozen, signal.SIGKILL)
+        if self.prefix:  # copilot takes a zombie for a live process, and a real power cut leaves none
+            until(lambda: not any(psutil.pid_exists(process.pid) for process in frozen - ours))
         until(lambda: not self.processes() and all(info["status"] != "running" for info in self.sessions()))
 
     def close(self):
