@@ -128,8 +128,7 @@ def tag_agent(id: str, agent_id: str | None) -> None:
 
     Without AGENT_ID, reads a hook's JSON on stdin. Prints nothing.
     """
-    from_hook = agent_id is None
-    Client().get(id).tag(options.id_from_hook() if agent_id is None else agent_id, from_hook=from_hook)
+    Client().get(id).tag(options.id_from_hook() if agent_id is None else agent_id)
 
 
 @command("dpty stop work api --timeout 20")

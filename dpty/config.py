@@ -92,6 +92,8 @@ def _syntax_mend(text: str, error: str) -> str:
         return "save the file as UTF-8"
     number = re.search(r"line (\d+)", error)
     line = text.split("\n")[int(number[1]) - 1] if number else text.rstrip().rpartition("\n")[2]
+    if "\xa0" in line:
+        return "that line holds a no-break space, as text copied from a page often does; retype it"
     if "\\" in line:
         return "put a value with a backslash in single quotes, like 'ctrl-\\'"
     return f'mend {line.strip()[:60]!r}: TOML wants key = 123 or key = "text", with straight quotes'

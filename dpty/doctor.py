@@ -6,7 +6,6 @@ import os
 import re
 import shutil
 import subprocess
-import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -71,16 +70,15 @@ def _start_up(client: Client) -> Findings:
 
 
 def _logout(_client: Client) -> Findings:
-    if sys.platform == "linux":
-        mend = "run loginctl enable-linger"
-        if not systemd.runtime_directory():
-            yield OK, "logout: there is no systemd user manager, so keepers stay in the cgroup that starts them"
-        elif systemd.is_lingering():
-            yield OK, "logout: lingering is on"
-        elif systemd.logout_kills_processes():
-            yield FAULT, f"logout: lingering is off and logind ends all your processes at the last one; {mend}"
-        else:
-            yield ADVICE, f"logout: lingering is off, so sessions started from a desktop or service end with it; {mend}"
+    mend = "run loginctl enable-linger"
+    if not systemd.runtime_directory():
+        yield OK, "logout: there is no systemd user manager, so keepers stay with whatever starts them"
+    elif systemd.is_lingering():
+        yield OK, "logout: lingering is on"
+    elif systemd.logout_kills_processes():
+        yield FAULT, f"logout: lingering is off and logind ends all your processes at the last one; {mend}"
+    else:
+        yield ADVICE, f"logout: lingering is off, so sessions started from a desktop or service end with it; {mend}"
 
 
 def _sessions(client: Client) -> Findings:

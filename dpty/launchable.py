@@ -7,12 +7,17 @@ import os
 from dpty.errors import LaunchFailed
 
 
-def locate(argv: list[str], cwd: str, env: dict[str, str]) -> str:
-    """The file that `argv` would execute, given the session's directory and PATH rather than ours."""
+def check_directory(cwd: str) -> str:
     if not os.path.isdir(cwd):
         raise LaunchFailed(f"directory {cwd} does not exist; create it, or choose another with -C")
     if not os.access(cwd, os.X_OK):
         raise LaunchFailed(f"directory {cwd} cannot be entered; mend its permissions, or choose another with -C")
+    return cwd
+
+
+def locate(argv: list[str], cwd: str, env: dict[str, str]) -> str:
+    """The file that `argv` would execute, given the session's directory and PATH rather than ours."""
+    check_directory(cwd)
     name = argv[0]
     paths = [os.path.join(cwd, folder, name) for folder in ([""] if "/" in name else os.get_exec_path(env))]
     files = [path for path in paths if os.path.isfile(path)]

@@ -9,7 +9,7 @@ import time
 from dpty import config, event_log, limits, login, state
 from dpty.connection import Gone, connect
 from dpty.errors import Conflict, InvalidInput, LaunchFailed, StorageError
-from dpty.launchable import locate
+from dpty.launchable import check_directory, locate
 from dpty.launcher import KeeperDied, Launcher
 from dpty.record import Record, Status
 from dpty.state import SessionFiles
@@ -276,6 +276,6 @@ def _directory(path: str | None) -> str:
         here = os.environ.get("PWD", "")  # as the user sees it, symlinks and all
         if not path and os.path.isabs(here) and os.path.realpath(here) == os.getcwd():
             return here
-        return os.path.abspath(os.path.expanduser(path or "."))
+        return check_directory(os.path.abspath(os.path.expanduser(path or ".")))
     except FileNotFoundError:
         raise LaunchFailed("the current directory no longer exists; choose another with -C") from None

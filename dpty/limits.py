@@ -67,6 +67,8 @@ def check_seconds(seconds: float) -> float:
 def split_command(what: str, line: str) -> list[str]:
     import shlex  # most commands never need it
 
+    if "\xa0" in line:
+        raise InvalidInput(f"{what} holds a no-break space, as text copied from a page often does; retype it")
     try:
         words = shlex.split(line)
     except ValueError as error:

@@ -22,13 +22,13 @@ VERSION = 1
 FILE = "screen"
 
 
-def save(session: Folder, screen: Screen, written: journal.Writer) -> None:
+def save(session: Folder, screen: Screen, written: journal.Writer, lines: int) -> None:
     """The screen must have been given exactly what the journal has."""
     size = [screen.terminal.cols, screen.terminal.rows]
     header = {"version": VERSION, "at": written.end, "marks": written.marks_at_end, "size": size}
     with open(session.open(".screen.new", os.O_WRONLY | os.O_CREAT | os.O_TRUNC), "wb") as draft:
         draft.write(json.dumps(header).encode() + b"\n")
-        draft.writelines(restore(screen))
+        draft.writelines(restore(screen, lines))
     session.rename(".screen.new", FILE)
 
 

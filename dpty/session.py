@@ -82,21 +82,25 @@ class Session:
 
         fields = check_fields(name=name, restart=restart, kind=kind, resume_cmd=resume_cmd, labels=labels)
         # The session's lock first, as everywhere, so that no two commands wait for each other.
-        with self._files.folder.lock(), state.keepers(self.home).lock():
+        with self._files.folder.lock(), state.keepers(self.home).lock() as names:
             if name:
                 lifecycle.refuse_taken_name(self.home, name, self.id)
+            else:
+                names.close()  # a slow keeper need not hold up every `dpty new`
             if not self._tell_keeper("set", fields=fields):
                 self._edit(lambda record: record.change(fields))
 
-    def tag(self, agent_id: str, *, from_hook: bool = False) -> None:
-        """Record the agent's own conversation id. A nested agent's, or another agent's hook, is ignored."""
+    def tag(self, agent_id: str) -> None:
+        """Record the agent's own conversation id. A call from a nested or unrelated agent is ignored."""
         limits.check_text("an agent's id", agent_id)
-        if self._tell_keeper("tag", id=agent_id, from_hook=from_hook) or from_hook:
+        if self._tell_keeper("tag", id=agent_id):
             return
         from dpty import event_log
+        from dpty.keeper.foreground import is_stray
+        from dpty.system.processes import Process
 
         with self._files.folder.lock():
-            if not self._tell_keeper("tag", id=agent_id, from_hook=False):
+            if not (self._tell_keeper("tag", id=agent_id) or is_stray(Process(os.getpid()), self.id)):
                 self._edit(lambda record: record.change({"agent_session_id": agent_id}))
                 event_log.append(self._files, "conversation", f"tagged: {agent_id}", agent_session_id=agent_id)
 

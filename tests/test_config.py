@@ -56,10 +56,12 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(load, text):
         ("detach_key = “ctrl-b”", "line 1.*straight quotes"),
         ('restart = "sometimes"', "restart: unknown restart policy"),
         ('resume_cmd = "x {id}"', r"move it under \[agents.KIND\]"),
+        ('notify_cmd = "say\xa0done"', "notify_cmd: .*no-break space"),
+        ("scrollback_lines =\xa05", "line 1.*no-break space"),
         (CLEAN.encode("utf-16"), "save it as UTF-8"),
         ("#" * (2 << 20), "over 1 MiB"),
     ],
-    ids=range(14),
+    ids=range(16),
 )
 def test_a_mistake_names_the_file_the_key_and_the_mend(load, text, mend):
     with pytest.raises(InvalidInput, match=f"config.toml: .*{mend}"):

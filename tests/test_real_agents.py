@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import signal
+import time
 from pathlib import Path
 
 import psutil
@@ -228,6 +229,15 @@ def test_an_agents_screen_is_restored(dpty, xterm, agent):
     session = dpty.new(*command(agent))
     say(dpty, session, "one")
     assert_restores(dpty, xterm, session, (80, 24))
+
+
+@pytest.mark.parametrize("agent", ["claude", "codex"])
+def test_ctrl_z_does_not_strand_an_agent_that_has_no_shell(dpty, agent):
+    session = dpty.new(*command(agent))
+    say(dpty, session, "one")
+    dpty("send", session, "-k", "ctrl-z")
+    time.sleep(1.5)  # an agent that ignores the key shows nothing to wait for
+    say(dpty, session, "two")
 
 
 def test_a_nested_claude_and_the_users_own_hooks_change_nothing(dpty):

@@ -88,6 +88,22 @@ def test_an_id_is_one_argument_and_never_reaches_a_shell(dpty):
     assert not (dpty.project / "owned").exists()
 
 
+def test_a_prompt_is_not_repeated_to_an_agent_whose_id_was_never_found(dpty):
+    dpty.script("agy", 'echo "got <$*>"; sleep 2.2; echo later; exec cat')
+    session = dpty.new("agy", "-i", "go")
+    dpty.wait(session, "later")
+    os.kill(dpty.info(session)["pid"], signal.SIGKILL)
+    dpty.wait(session, "no saved conversation is known(.|\n)*got <>")
+
+
+def test_hook_json_tags_shells_and_ended_sessions_too(dpty):
+    session = dpty.shell()
+    for agent_id in ("live", "ended"):
+        dpty("tag-agent", session, input=json.dumps({"session_id": agent_id}).encode())
+        assert dpty.info(session)["agent_session_id"] == agent_id
+        dpty("stop", session)
+
+
 def test_a_kind_can_be_defined_in_the_config(dpty):
     dpty.configure('[agents.mine]\nresume_cmd = "echo again {id}"\nrestart = "Never"')
     session = dpty.new("sh", "-c", 'dpty tag-agent "$DPTY_SESSION" seven', options=["--kind", "mine"])

@@ -130,6 +130,9 @@ def test_a_reader_gets_only_what_is_new_and_hears_of_what_was_dropped(dpty):
     dropped = int(re.search(rb"(\d+) bytes", done.stderr)[1])
     assert dropped + len(done.stdout) == sum(len(f"{number}\r\n") for number in range(1, 100001))
     assert 35000 < sum(path.stat().st_size for path in (dpty.folder(session) / "journal").iterdir()) <= 50000
+    dpty("stop", session)
+    assert (dpty.folder(session) / "screen").stat().st_size < 50000 / 4
+    assert dpty("screen", session).endswith("99999\n100000\n")
 
 
 @pytest.mark.parametrize("flags", [[], ["--raw"]], ids=["plain", "raw"])
@@ -229,6 +232,11 @@ def test_activity_comes_from_reports_and_is_otherwise_unknown(dpty):
         dpty("send", session, state)
         dpty.wait(session, "--activity", activity)
         assert dpty.info(session)["activity"] == activity
+
+
+def test_a_notification_that_nobody_saw_is_recorded(dpty):
+    session = dpty.new("sh", "-c", r"printf '\033]777;notify;Build;all green\007'; exec cat")
+    until(lambda: "notification  Build: all green" in dpty("events", session))
 
 
 def test_notify_cmd_gets_json_for_detached_sessions_only(dpty):

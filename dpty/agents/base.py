@@ -114,6 +114,8 @@ class Agent:
             if conversation:
                 fate = "no longer exists" if context.prompt_sent else "has no saved messages"
                 notice = "; ".join(filter(None, [f"conversation {conversation} {fate}, so this is a new one", notice]))
+            elif context.prompt_sent:
+                notice = "; ".join(filter(None, ["no saved conversation is known, so this is a new one", notice]))
             conversation = self._new_id(context)
             opening = [self.start_flag, conversation] if self.start_flag and conversation else []
         words = self.relaunch_words(line, prompt=prompt, resuming=stored, context=context)

@@ -117,7 +117,7 @@ class Commands:
 
     def tag(self, peer: Peer, request: Header, _body: bytes) -> None:
         conversation = limits.check_text("an agent's id", request["id"])
-        self._keeper.watcher.tag(conversation, peer.pid, from_hook=request["from_hook"])
+        self._keeper.watcher.tag(conversation, Process(peer.pid))
         if problem := self._ledger.problems.get("record"):
             raise StorageError(f"{problem}; the id holds only until the keeper ends")
         peer.send({})
@@ -126,7 +126,7 @@ class Commands:
         watcher = self._keeper.watcher
         watcher.look()
         agent, top = watcher.agent, watcher.top
-        is_ours = agent and top and foreground.is_top_level(Process(peer.pid), top, agent, outsiders=False)
+        is_ours = agent and top and foreground.is_top_level(Process(peer.pid), top, agent)
         summary = agent.hook_request(request["payload"]) if agent and is_ours else None
         if agent and summary:
             self._keeper.dialogs.on_hook(agent, peer, summary)

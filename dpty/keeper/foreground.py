@@ -23,20 +23,28 @@ def chain(agent: Agent, top: Process) -> list[Process]:
     return found
 
 
-def is_top_level(caller: Process, top: Process, agent: Agent | None, *, outsiders: bool) -> bool:
-    """Whether `caller` speaks for `top`, rather than for an agent nested in it or running elsewhere."""
+def is_top_level(caller: Process, top: Process, agent: Agent | None, *, may_be_wrapped: bool = False) -> bool:
+    """Whether `caller` is under `top`, and not under an agent that is nested in it.
+
+    With `may_be_wrapped` and no `agent`, the outermost agent under `top` is taken for the session's own.
+    """
     above = caller.ancestry()[1:]
     pids = [process.pid for process in above]
-    is_inside = top.pid in pids
-    between = above[: pids.index(top.pid)] if is_inside else above
-    others = [process for process in between if agents.identify(process.argv())]
-    if not is_inside:
-        return outsiders or not others
-    # With no adapter, the outermost agent under a wrapper script is the session's own.
-    if agent is None and others and not agents.identify(top.argv()):
-        agent = agents.identify((top := others[-1]).argv())
+    if top.pid not in pids:
+        return False
+    between = [process for process in above[: pids.index(top.pid)] if agents.identify(process.argv())]
+    if may_be_wrapped and between and not (agent or agents.identify(top.argv())):
+        agent = agents.identify((top := between[-1]).argv())
     own = {process.pid for process in chain(agent, top)} if agent else set()
-    return all(process.pid in own and agents.identify(process.argv()) is agent for process in others)
+    return all(process.pid in own and agents.identify(process.argv()) is agent for process in between)
+
+
+def is_stray(caller: Process, session_id: str) -> bool:
+    """Whether `caller` is under an agent that inherited the session's id, as a server shared by terminals does."""
+    return any(
+        agents.identify(process.argv()) and process.environ().get("DPTY_SESSION") == session_id
+        for process in caller.ancestry()[1:]
+    )
 
 
 def shell_directory(leader: int, shell: int) -> str | None:

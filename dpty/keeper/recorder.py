@@ -274,8 +274,9 @@ class Recorder:
         self._checkpoint_at, self._checkpoint_of = self.journal.end, None
         try:
             if self._max_bytes and not self._ledger.record.pipe:
-                saved_screen.save(folder, self._screen, self.journal)
-                self._checkpoint_of = self._moment()
+                lines = self._max_bytes // (4 * self.journal.size[0])  # a small cap must keep this small too
+                saved_screen.save(folder, self._screen, self.journal, lines)
+                self._checkpoint_of = self._moment() if lines >= self._scrollback else None
             else:
                 folder.remove(saved_screen.FILE)
         except Exception:  # the journal can stand in for it, and has its own report

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from dpty.keeper.viewer import Viewer
     from dpty.protocol import Header
 
+_CTRL_Z = (b"\x1a", b"\x1b[122;5u", b"\x1b[122;5:1u", b"\x1b[27;5;122~")
 _READ_BYTES = 64 * 1024
 _FLOOD_BYTES = 1024  # a read this large is worth following with another
 _RELAYED_BYTES = 7000  # larger writes fill the terminal, and the stages then take turns instead of overlapping
@@ -48,6 +49,7 @@ class Relay:
         self.submitted_at = 0.0  # when Enter was last pressed
         self.on_output: Callable[[Entry], object] = lambda _entry: None
         self.on_driver_change: Callback = lambda: None
+        self.on_suspend_key: Callback = lambda: None
         self._has_output = False
         recorder.on_recorded = self._on_recorded
 
@@ -73,6 +75,8 @@ class Relay:
         self.inlet.write(data)
         if 13 in data or b"[13" in data:
             self.submitted_at = time.time()
+        elif data in _CTRL_Z:
+            self.on_suspend_key()
 
     def await_echo(self) -> None:
         """Waking a core from sleep is most of an echo's time, so stay awake until just after it has left."""

@@ -7,6 +7,7 @@ trail its screen. An idle session is never looked at.
 from __future__ import annotations
 
 import os
+import signal
 import time
 
 from dpty import agents, limits
@@ -30,7 +31,8 @@ if TYPE_CHECKING:
 _SHELL_INTERVAL, _AGENT_INTERVAL, _LAST_LOOK = 0.03, 0.1, 0.6
 # At a shutdown the agent may die before the keeper is signalled, which must not look like quitting.
 SHUTDOWN_SECONDS = 1.5
-_FIRST_MESSAGE_SECONDS = 10.0
+_SUSPEND_SECONDS = 0.3
+_FIRST_MESSAGE_SECONDS, _BLIND_SECONDS = 10.0, 2.0
 
 
 class Watcher:
@@ -45,7 +47,9 @@ class Watcher:
         self._seen, self._signalled = Observation(), Observation()
         self._looked_at, self._typed_pid = 0.0, 0
         self._soon, self._last = Timer(loop, self.look), Timer(loop, self.look)
-        self._agent_gone = Timer(loop, self.forget_typed_agent)
+        self._agent_gone = Timer(loop, self._check_agent_gone)
+        wake = Timer(loop, self._continue_agent)
+        relay.on_suspend_key = lambda: wake.start(_SUSPEND_SECONDS)
 
     def begin(self, pid: int) -> None:
         record = self._ledger.record
@@ -67,6 +71,7 @@ class Watcher:
         if not run or self.frozen:
             return
         self._ledger.set_title(recorder.title)
+        self._record_notifications()
         leader = run.foreground()
         if self._ledger.record.kind == "shell":
             self._follow_shell(leader, run.pid)
@@ -87,15 +92,13 @@ class Watcher:
             self._note_prompt_sent()
         self._ledger.status.title = self._relay.recorder.title
 
-    def tag(self, conversation: str, caller: int, *, from_hook: bool) -> None:
-        """A hook speaks only for the agent that ran it; an id given by hand is taken from anywhere outside."""
+    def tag(self, conversation: str, caller: Process) -> None:
         self.look()
-        if self.top and not foreground.is_top_level(Process(caller), self.top, self.agent, outsiders=not from_hook):
-            return
         record = self._ledger.record
-        if from_hook and record.kind == "shell" and not (self.agent or record.resume_cmd):
-            return
-        self._set_conversation(conversation, "tagged")
+        may_be_wrapped = record.kind != "shell" or bool(record.resume_cmd)
+        is_ours = self.top and foreground.is_top_level(caller, self.top, self.agent, may_be_wrapped=may_be_wrapped)
+        if is_ours or not foreground.is_stray(caller, record.id):
+            self._set_conversation(conversation, "tagged")
 
     def forget_typed_agent(self) -> None:
         record = self._ledger.record
@@ -104,6 +107,21 @@ class Watcher:
             record.forget_typed_agent()
             self._ledger.save_record()
             self._ledger.save_typed_environment({})
+
+    def _check_agent_gone(self) -> None:
+        self.look()  # one being resumed may have started without printing anything yet
+        if not self.agent:
+            self.forget_typed_agent()
+
+    def _continue_agent(self) -> None:
+        """An agent that suspends itself waits for `fg`, and with no shell under it nobody could type that."""
+        if self.agent and self.top and self._relay.run and self.top.pid == self._relay.run.pid:
+            os.killpg(self.top.pid, signal.SIGCONT)
+
+    def _record_notifications(self) -> None:
+        for source, text in self._relay.recorder.signals.copy():
+            if source == "notification" and not self._ledger.status.attached:
+                self._ledger.event("notification", text[: limits.TEXT_CHARACTERS])
 
     def _switch_to(self, agent: Agent | None, top: Process) -> None:
         self.agent, self.top, self.agent_started_at = agent, top, time.monotonic()
@@ -161,7 +179,7 @@ class Watcher:
         except (OSError, ValueError, LookupError, TypeError, AttributeError, InvalidInput):
             seen = Observation()  # its files are half written, or not as this adapter knows them
         is_fresh = time.time() - context.submitted_at < _FIRST_MESSAGE_SECONDS
-        if is_fresh or seen.activity != self._seen.activity:
+        if is_fresh or not context.conversation or seen.activity != self._seen.activity:
             self._note_prompt_sent()
         # Only a change counts, so that an id tagged by hand stands until the agent moves.
         if seen.conversation is None:
@@ -177,7 +195,7 @@ class Watcher:
             source, text = signals.popleft()
             if source == "report":
                 self._has_reported, activity = True, from_report(text)
-            elif self.agent and not self._has_reported:
+            elif source == "title" and self.agent and not self._has_reported:
                 activity = self.agent.title_activity(text)
             else:
                 continue
@@ -187,11 +205,16 @@ class Watcher:
                 self._dialogs.on_activity()
 
     def _note_prompt_sent(self) -> None:
-        record = self._ledger.record
-        if self.agent and record.agent_session_id and not record.prompt_sent:
-            record.prompt_sent = self.agent.has_messages(record.agent_session_id, relaunch.context(self._ledger))
-            if record.prompt_sent:
-                self._ledger.save_record()
+        record, agent = self._ledger.record, self.agent
+        if not agent or record.prompt_sent:
+            return
+        if record.agent_session_id:
+            record.prompt_sent = agent.has_messages(record.agent_session_id, relaunch.context(self._ledger))
+        else:  # its id may never be found, and a prompt that it has acted on must not be sent again
+            is_blind = not agent.tested_version and time.monotonic() - self.agent_started_at > _BLIND_SECONDS
+            record.prompt_sent = is_blind or self._activity.now == "working"
+        if record.prompt_sent:
+            self._ledger.save_record()
 
     def _set_conversation(self, conversation: str | None, how: str) -> None:
         record = self._ledger.record

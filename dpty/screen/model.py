@@ -36,7 +36,7 @@ class Screen:
         self.terminal = terminal = blank_terminal(cols, rows)
         self.settings = Settings()
         self.scrollback_lines = scrollback_lines
-        self.signals: deque[tuple[str, str]] = deque(maxlen=64)  # ("title" or "report", text), to be taken
+        self.signals: deque[tuple[str, str]] = deque(maxlen=64)  # (title, report or notification, text)
         self._cell_pixels = _CELL_PIXELS
         self._replies: list[bytes] = []
         self._size, self._light_bytes = (cols, rows), 0
@@ -48,6 +48,7 @@ class Screen:
         self._callbacks = {
             "WRITE_PTY": ffi.callback("GhosttyTerminalWritePtyFn", self._on_reply),
             "TITLE_CHANGED": ffi.callback("GhosttyTerminalTitleChangedFn", self._on_title),
+            "DESKTOP_NOTIFICATION": ffi.callback("GhosttyTerminalDesktopNotificationFn", self._on_notification),
             "SIZE": ffi.callback("GhosttyTerminalSizeFn", self._on_size_query),
             "COLOR_SCHEME": ffi.callback("GhosttyTerminalColorSchemeFn", self._on_scheme_query),
             "UNKNOWN_SEQUENCE": ffi.callback("GhosttyTerminalUnknownSequenceFn", self._on_unknown),
@@ -138,6 +139,10 @@ class Screen:
             content = string(sequence.value.osc.content)
             if content.startswith(_STATUS_REPORT) and b"state=" in content:
                 self.signals.append(("report", content.removeprefix(_STATUS_REPORT).decode(errors="replace")))
+
+    def _on_notification(self, _terminal: Any, _user: Any, notification: Any) -> None:
+        parts = filter(None, (string(notification.title), string(notification.body)))
+        self.signals.append(("notification", b": ".join(parts).decode(errors="replace")))
 
     def _on_title(self, _terminal: Any, _user: Any) -> None:
         self.signals.append(("title", self.title or ""))

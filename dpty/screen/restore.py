@@ -31,16 +31,16 @@ _PEN_PARTS = ("hyperlink", "protection", "charsets")
 _TO_MAIN_SCREEN = b"\x1b[?47l"  # the one switch that neither clears a screen nor restores a cursor
 
 
-def restore(screen: Screen) -> Iterator[bytes]:
-    """In pieces, for a blank terminal of the same size with its cursor at the top."""
+def restore(screen: Screen, lines: int | None = None) -> Iterator[bytes]:
+    """In pieces, for a blank terminal of the same size with its cursor at the top. `lines` cuts the scrollback."""
     terminal = screen.terminal
     if terminal.on_alternate_screen:
         main = _copy(terminal, _TO_MAIN_SCREEN, history=True)
-        yield from _contents(screen, main)
+        yield from _contents(screen, main, lines)
         switch = next((mode for mode in _ALTERNATE_SCREEN if terminal.mode(mode)), 1049)
         yield _pushes(_keyboard_stack(main)) + _saved_cursor(main, keep_pen=switch == 1049)
         yield b"\x1b[?%dh%s\x1b[H\x1b[J" % (switch, PLAIN_PEN)
-    yield from _contents(screen, terminal)
+    yield from _contents(screen, terminal, lines)
     twin = _copy(terminal)
     yield b"".join(
         [
@@ -118,8 +118,10 @@ def _copy(terminal: Terminal, then: bytes = b"", *, history: bool = False) -> Te
     return twin
 
 
-def _contents(screen: Screen, terminal: Terminal) -> Iterator[bytes]:
+def _contents(screen: Screen, terminal: Terminal, lines: int | None) -> Iterator[bytes]:
     painter, first = Painter(terminal), screen.first_row(terminal)
+    if lines is not None:
+        first = max(first, terminal.history_rows - lines)
     visible = max(first, terminal.line_start(terminal.history_rows))
     yield from painter.history(first, visible, links=screen.settings.used_links)
     rows = list(range(visible, terminal.history_rows + terminal.rows))

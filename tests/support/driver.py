@@ -15,7 +15,7 @@ import psutil
 import pyte
 
 DPTY = str(Path(sys.executable).parent / "dpty")
-PATIENCE = float(os.environ.get("P", 30))
+PATIENCE = 30
 DETACH = b"\x1c"
 BASH = ("bash", "--norc", "--noprofile")
 
