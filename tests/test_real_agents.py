@@ -240,6 +240,20 @@ def test_ctrl_z_does_not_strand_an_agent_that_has_no_shell(dpty, agent):
     say(dpty, session, "two")
 
 
+def test_a_kill_straight_after_clear_resumes_the_new_conversation(dpty, sandbox):
+    session = dpty.new("claude")
+    say(dpty, session, "old")
+    info = dpty.info(session)
+    dpty("send", session, "--no-enter", "/clear")
+    state = dpty.home / f".claude/sessions/{info['pid']}.json"
+    dpty.start("send", session)
+    until(lambda: "sessionId" in (text := state.read_text()) and info["agent_session_id"] not in text)
+    os.kill(info["pid"], signal.SIGKILL)
+    dpty.reach(session, restarts=1)
+    say(dpty, session, "new")
+    assert history(sandbox, "new") == ["say:new"]
+
+
 def test_a_nested_claude_and_the_users_own_hooks_change_nothing(dpty):
     hook = '{"type": "command", "command": "touch ~/hook-ran; dpty tag-agent $DPTY_SESSION"}'
     settings = dpty.home / ".claude/settings.json"

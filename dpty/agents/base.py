@@ -164,9 +164,12 @@ class Agent:
         for path in self.traces(conversation, context):
             if not self.message_pattern:
                 return True
-            with open(path, "rb") as transcript:
-                if any(re.search(self.message_pattern, line) for line in transcript):
-                    return True
+            try:
+                with open(path, "rb") as transcript:
+                    if any(re.search(self.message_pattern, line) for line in transcript):
+                        return True
+            except OSError:
+                return os.path.exists(path)  # if it cannot be read, the agent will say why
         return False
 
     # The running agent

@@ -81,7 +81,9 @@ class Codex(Agent):
         held = evidence.held_open(processes, rf"/thread-writer-locks/({UUID})\.lock$")
         held = held or evidence.held_open(processes, rf"/rollout-[^/]*({UUID})\.jsonl$")
         if not held:
-            return Observation(conversation=self._on_shared_server(context))
+            argv = processes[0].argv()
+            is_on_server = argv and "--no-daemon" not in argv
+            return Observation(conversation=self._on_shared_server(context) if is_on_server else None)
         opened = {id: evidence.modified(path) for id, path in held if self._is_users(id, context)}
         newest = next(iter(opened), None)
         if not newest or context.conversation not in opened or evidence.is_since_enter(opened[newest], context):

@@ -109,7 +109,7 @@ class Keeper:
     def stop(self, timeout: float, spare: int) -> None:
         status = self.ledger.status
         if status.state == "running" and not status.stopping:
-            self.watcher.look()
+            self._contained(self.watcher.look)
             status.stopping = self.watcher.frozen = True
             self.ledger.save_status(sync=True)
             ending = Termination(self._program.everything, timeout, is_shell=self._is_shell, spare=spare)
@@ -150,6 +150,8 @@ class Keeper:
     def _on_child(self) -> None:
         self.notifier.reap()
         run = self.relay.run
+        if self.watcher.agent:  # before it is reaped, while files named for its pid can still be trusted
+            self._contained(self.watcher.look)
         if not run or (code := run.exit_code()) is None:
             return
         self.relay.disconnect()
@@ -158,7 +160,7 @@ class Keeper:
         run.close()
         status = self.ledger.status
         status.pid = status.tty = None
-        self.watcher.last_look()
+        self._contained(self.watcher.last_look)
         self.requests.close_all("the program ended")
         self.activity.set(None)
         if not self._is_shutting_down:
@@ -166,6 +168,13 @@ class Keeper:
             self.ledger.event("exit", _describe(code), exit_code=code)
             if not status.stopping:
                 self._decide(code, _describe(code))
+
+    def _contained(self, side_job: Callback) -> None:
+        """A fault in it must not keep a program from being restarted or stopped."""
+        try:
+            side_job()
+        except Exception as error:
+            self.loop.on_fault(error)
 
     def _decide(self, code: int, what_happened: str) -> None:
         if not policy.wants_restart(self.ledger.record.restart, code):
@@ -220,7 +229,7 @@ class Keeper:
         status = self.ledger.status
         if self._is_shutting_down or self._is_exiting or status.stopping or status.state == "stopped":
             return
-        self.watcher.look()
+        self._contained(self.watcher.look)
         self._is_shutting_down = self.watcher.frozen = True
         self._exit_timer.cancel()
         status.state, status.exit_code = "running", None

@@ -11,11 +11,11 @@ from __future__ import annotations
 
 import _thread
 import os
-import time
 from _queue import SimpleQueue
 
 from dpty import journal, places, saved_screen
 from dpty.errors import StorageError
+from dpty.keeper.checkpoints import Checkpoints
 from dpty.keeper.loop import Timer
 from dpty.screen.model import Screen
 from dpty.screen.restore import restore
@@ -38,8 +38,6 @@ _BATCH_SECONDS, _QUERY_SECONDS = 0.025, 0.002
 _MOST_LAG_BYTES, _CATCH_UP_BYTES = 32 * 1024 * 1024, 512 * 1024
 _SYNC_SECONDS, _IDLE_SECONDS = 1.0, 1.0
 _IDLE_WORK_BYTES = 32 * 1024  # less output than this is not worth compressing
-_CHECKPOINT_BYTES = 1024 * 1024  # less is quicker to replay than to save
-_SLOW_TO_PAINT_ROWS, _IDLE_CHECKPOINT_SECONDS = 2000, 30.0
 
 
 class Recorder:
@@ -56,10 +54,9 @@ class Recorder:
                 ledger.report("screen", f"cannot restore the old screen: {error}")
         floor = max(reached, places.furthest(folder))
         self.journal = journal.Writer(folder.child(journal.OUTPUT, create=True), self._max_bytes, size, floor)
-        self.signals, self.title = self._screen.signals, self._screen.title
-        self.end = self._tidied_at = self._checkpoint_at = self.journal.end  # `end`: reported to `on_recorded`
-        self._checkpoint_of: object = None
-        self._next_checkpoint = self._next_idle_checkpoint = 0.0
+        self.title = self._screen.title
+        self.end = self._tidied_at = self.journal.end  # `end`: reported to `on_recorded`
+        self._checkpoints = Checkpoints(folder, self.journal, 0 if ledger.record.pipe else self._max_bytes)
         self._pending: list[bytes] = []
         self._pending_bytes = self._queued_bytes = self._queued_jobs = 0
         self._lag = 0  # journaled bytes that the model has yet to see
@@ -114,6 +111,11 @@ class Recorder:
         self._idle_timer.within(_IDLE_SECONDS)
         return answer
 
+    def take_signals(self) -> list[tuple[str, str]]:
+        """Safe while the worker is adding more."""
+        signals = self._screen.signals
+        return [signals.popleft() for _ in range(len(signals))]
+
     def resize(self, size: Size) -> None:
         self.ask(lambda screen: screen.resize(*size), b"")
         self._has_tidied = False
@@ -140,7 +142,7 @@ class Recorder:
             return True
 
         self.settle()
-        if self._checkpoint_of == self._moment() and (ready := saved_screen.sequence(self._ledger.files.folder)):
+        if ready := self._checkpoints.current():
             write(ready)
             return True
         self.touch_history()
@@ -148,7 +150,7 @@ class Recorder:
 
     def finish(self) -> None:
         self.settle()
-        self._checkpoint()
+        self._checkpoints.save(self._screen)
         self._ledger.attempt("sync", "cannot sync the journal", self.journal.sync)
 
     def _mark(self, *, size: tuple[int, int] | None = None, restart: str | None = None) -> None:
@@ -196,9 +198,8 @@ class Recorder:
             self._show(entry.data)
         replies = b"" if may_lag else self._show(batch)
         self._lag = min(may_lag, self.journal.end - shown_to)
-        is_due = self.journal.end - self._checkpoint_at > max(self._max_bytes // 2, _CHECKPOINT_BYTES)
-        if is_due and not self._lag and time.monotonic() > self._next_checkpoint:
-            self._checkpoint()
+        if not self._lag:
+            self._checkpoints.during_output(self._screen)
         return replies
 
     def _show(self, data: bytes) -> bytes:
@@ -212,7 +213,6 @@ class Recorder:
         except Exception as error:
             self._faults["screen"] = f"the screen model failed and was cleared: {error}"
             self._screen = Screen(*self.journal.size, self._scrollback)
-            self.signals = self._screen.signals
             return otherwise
 
     def _collect(self) -> None:
@@ -252,33 +252,9 @@ class Recorder:
 
     def _tidy(self) -> None:
         self.settle()
-        # A checkpoint of a long scrollback is also the quickest thing to paint at the next attach.
-        is_awaited = not self._ledger.status.attached and self._screen.terminal.history_rows > _SLOW_TO_PAINT_ROWS
-        is_wanted = (
-            is_awaited and self._checkpoint_of != self._moment() and time.monotonic() > self._next_idle_checkpoint
-        )
-        if is_wanted or self.end - self._checkpoint_at > _CHECKPOINT_BYTES:
-            self._checkpoint()
-            self._has_tidied, self._next_idle_checkpoint = False, time.monotonic() + _IDLE_CHECKPOINT_SECONDS
+        if self._checkpoints.when_idle(self._screen, attached=self._ledger.status.attached):
+            self.touch_history()
         if not self._has_tidied or self.end - self._tidied_at > _IDLE_WORK_BYTES:
             self._guarded(lambda screen: screen.compress(), None)
             self._has_tidied, self._tidied_at = True, self.end
         memory.give_back()
-
-    def _moment(self) -> tuple[object, ...]:
-        """Differs whenever the screen may."""
-        return self.journal.end, self.journal.marks_at_end, self.journal.size
-
-    def _checkpoint(self) -> None:
-        began, folder = time.monotonic(), self._ledger.files.folder
-        self._checkpoint_at, self._checkpoint_of = self.journal.end, None
-        try:
-            if self._max_bytes and not self._ledger.record.pipe:
-                lines = self._max_bytes // (4 * self.journal.size[0])  # a small cap must keep this small too
-                saved_screen.save(folder, self._screen, self.journal, lines)
-                self._checkpoint_of = self._moment() if lines >= self._scrollback else None
-            else:
-                folder.remove(saved_screen.FILE)
-        except Exception:  # the journal can stand in for it, and has its own report
-            pass
-        self._next_checkpoint = began + 50 * (time.monotonic() - began)  # at most 2% of a flood's time

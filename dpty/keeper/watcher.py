@@ -1,4 +1,4 @@
-"""Following the program: a shell's directory, an agent typed into it, the conversation, the activity.
+"""Following the agent in a session: which one it is, its conversation, and its activity.
 
 It looks shortly after output, and once more after the output stops, because an agent's files may
 trail its screen. An idle session is never looked at.
@@ -10,12 +10,13 @@ import os
 import signal
 import time
 
-from dpty import agents, limits
+from dpty import limits
 from dpty.agents.base import Observation
 from dpty.errors import InvalidInput
 from dpty.keeper import foreground, relaunch
 from dpty.keeper.activity import from_report
 from dpty.keeper.loop import Timer
+from dpty.keeper.shell_tracker import ShellTracker
 from dpty.screen import restore
 from dpty.system.processes import Process
 
@@ -42,10 +43,10 @@ class Watcher:
         self.top: Process | None = None  # the agent, or else the program
         self.output_at = self.agent_started_at = 0.0
         self.frozen = False  # the session is ending, and what it looked like last should stand
-        self._job: tuple[int, list[str]] | None = None
-        self._is_resuming = self._has_reported = False
+        self._shell: ShellTracker | None = None
+        self._has_reported = False
         self._seen, self._signalled = Observation(), Observation()
-        self._looked_at, self._typed_pid = 0.0, 0
+        self._looked_at = 0.0
         self._soon, self._last = Timer(loop, self.look), Timer(loop, self.look)
         self._agent_gone = Timer(loop, self._check_agent_gone)
         wake = Timer(loop, self._continue_agent)
@@ -53,7 +54,7 @@ class Watcher:
 
     def begin(self, pid: int) -> None:
         record = self._ledger.record
-        self._job, self._is_resuming = None, bool(record.typed_kind)
+        self._shell = ShellTracker(self._ledger, pid) if record.kind == "shell" else None
         self._switch_to(relaunch.session_agent(record), Process(pid))
         self._soon.start(_AGENT_INTERVAL)
 
@@ -61,7 +62,7 @@ class Watcher:
         self.output_at = time.monotonic()
         interval = _AGENT_INTERVAL if self.agent else _SHELL_INTERVAL
         self._soon.within(self._looked_at + interval - self.output_at)
-        if self.agent or self._ledger.record.kind == "shell":
+        if self.agent or self._shell:
             self._last.start(_LAST_LOOK)
 
     def look(self) -> None:
@@ -70,17 +71,23 @@ class Watcher:
         self._soon.cancel()
         if not run or self.frozen:
             return
-        self._ledger.set_title(recorder.title)
-        self._record_notifications()
-        leader = run.foreground()
-        if self._ledger.record.kind == "shell":
-            self._follow_shell(leader, run.pid)
+        leader, was_active = run.foreground(), self._activity.now
+        has_switched = self._shell and self._shell.follow(leader)
+        if self._shell and has_switched:
+            self._switch_to(self._shell.agent, Process(leader if self._shell.agent else run.pid))
+            if not self.agent and self._ledger.record.typed_kind:
+                self._agent_gone.within(SHUTDOWN_SECONDS)
         screen = recorder.ask(restore.text, "") if self.agent and not self._ledger.record.pipe else ""
+        self._ledger.set_title(recorder.title)
         before, seen = self._seen, self._observe(screen)
+        are_last_words = has_switched and was_active and leader == run.pid and not self.agent
         # The agent's own file outranks its title, which only fills in a turn too short for us to see.
-        if seen.activity is None or seen.since != before.since:
-            self._take_signals()
-        recorder.signals.clear()
+        is_outranked = seen.activity is not None and seen.since == before.since
+        for source, text in recorder.take_signals():
+            if source == "notification" and not self._ledger.status.attached:
+                self._ledger.event("notification", text[: limits.TEXT_CHARACTERS])
+            elif not (are_last_words or is_outranked):
+                self._on_signal(source, text)
         if not self._ledger.record.pipe:
             self._activity.set(seen.activity or self._signalled.activity)
             self._dialogs.review(self.agent, screen, seen.since)
@@ -101,12 +108,8 @@ class Watcher:
             self._set_conversation(conversation, "tagged")
 
     def forget_typed_agent(self) -> None:
-        record = self._ledger.record
-        if record.typed_kind and not self.frozen:
-            self._ledger.event("agent", f"{record.typed_kind} left the foreground")
-            record.forget_typed_agent()
-            self._ledger.save_record()
-            self._ledger.save_typed_environment({})
+        if self._shell and not self.frozen:
+            self._shell.forget_agent()
 
     def _check_agent_gone(self) -> None:
         self.look()  # one being resumed may have started without printing anything yet
@@ -118,53 +121,11 @@ class Watcher:
         if self.agent and self.top and self._relay.run and self.top.pid == self._relay.run.pid:
             os.killpg(self.top.pid, signal.SIGCONT)
 
-    def _record_notifications(self) -> None:
-        for source, text in self._relay.recorder.signals.copy():
-            if source == "notification" and not self._ledger.status.attached:
-                self._ledger.event("notification", text[: limits.TEXT_CHARACTERS])
-
     def _switch_to(self, agent: Agent | None, top: Process) -> None:
+        if agent:
+            self._agent_gone.cancel()
         self.agent, self.top, self.agent_started_at = agent, top, time.monotonic()
         self._seen, self._signalled, self._has_reported = Observation(), Observation(), False
-
-    def _follow_shell(self, leader: int, shell: int) -> None:
-        record, process = self._ledger.record, Process(leader)
-        job = (leader, process.argv())
-        if job != self._job:
-            self._job = job
-            # Only the job's leader counts: an agent under, say, a sandbox must not be re-run without it.
-            agent = agents.identify(job[1])
-            env = process.environ() if agent and agent.is_conversation(job[1], False) else {}
-            self._switch_to(agent if env else None, process if env else Process(shell))
-            if agent and env:
-                self._note_typed_agent(agent, process, job[1], env)
-            elif record.typed_kind:
-                self._agent_gone.within(SHUTDOWN_SECONDS)
-            if leader == shell and not env and self._activity.now:
-                self._relay.recorder.signals.clear()  # the last words of the job that ended
-        directory = foreground.shell_directory(leader, shell)
-        if directory and directory != record.cwd and directory != os.path.realpath(record.cwd):
-            record.cwd = directory
-            self._ledger.save_record()
-
-    def _note_typed_agent(self, agent: Agent, process: Process, argv: list[str], env: dict[str, str]) -> None:
-        record, was_resuming, self._is_resuming = self._ledger.record, self._is_resuming, False
-        self._agent_gone.cancel()
-        command = [word for words in agent.split(argv) for word in words]
-        if record.typed_kind == agent.name and (was_resuming or process.pid == self._typed_pid):
-            self._typed_pid = process.pid
-            return  # the record has the command as the user typed it
-        self._typed_pid = process.pid
-        record.typed_kind, record.typed_command, record.typed_cwd = (
-            agent.name,
-            command,
-            process.cwd() or record.cwd,
-        )
-        record.agent_session_id = agent.chosen_conversation(agent.grammar.parse(agent.split(argv)[1])) or None
-        record.prompt_sent = False
-        self._ledger.save_typed_environment(agents.without_markers(env))
-        self._ledger.save_record()
-        self._ledger.event("agent", f"{agent.name} is in the foreground")
 
     def _observe(self, screen: str) -> Observation:
         if not (self.agent and self.top):
@@ -178,7 +139,10 @@ class Watcher:
                 limits.check_text("a conversation id", seen.conversation)
         except (OSError, ValueError, LookupError, TypeError, AttributeError, InvalidInput):
             seen = Observation()  # its files are half written, or not as this adapter knows them
-        is_fresh = time.time() - context.submitted_at < _FIRST_MESSAGE_SECONDS
+        since_enter = time.time() - context.submitted_at
+        is_fresh = since_enter < _FIRST_MESSAGE_SECONDS
+        if seen.conversation == "" and since_enter > time.monotonic() - self.agent_started_at:
+            seen.conversation = None  # an agent that is starting up looks blank too
         if is_fresh or not context.conversation or seen.activity != self._seen.activity:
             self._note_prompt_sent()
         # Only a change counts, so that an id tagged by hand stands until the agent moves.
@@ -189,20 +153,16 @@ class Watcher:
         self._seen = seen
         return seen
 
-    def _take_signals(self) -> None:
-        signals = self._relay.recorder.signals
-        while signals:
-            source, text = signals.popleft()
-            if source == "report":
-                self._has_reported, activity = True, from_report(text)
-            elif source == "title" and self.agent and not self._has_reported:
-                activity = self.agent.title_activity(text)
-            else:
-                continue
-            self._signalled.activity = activity
-            if activity:
-                self._activity.set(activity)
-                self._dialogs.on_activity()
+    def _on_signal(self, source: str, text: str) -> None:
+        if source == "report":
+            self._has_reported, self._signalled.activity = True, from_report(text)
+        elif source == "title" and self.agent and not self._has_reported:
+            self._signalled.activity = self.agent.title_activity(text)
+        else:
+            return
+        if self._signalled.activity:
+            self._activity.set(self._signalled.activity)
+            self._dialogs.on_activity()
 
     def _note_prompt_sent(self) -> None:
         record, agent = self._ledger.record, self.agent

@@ -1,0 +1,65 @@
+"""When to save the screen. A checkpoint spares a later keeper most of the journal's replay, keeps what the
+journal has trimmed, and while the screen stays the same is the quickest thing to paint on attach."""
+
+from __future__ import annotations
+
+import time
+
+from dpty import saved_screen
+from dpty.limits import MIB
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from dpty.journal import Writer
+    from dpty.screen.model import Screen
+    from dpty.system.folder import Folder
+
+_WORTH_SAVING_BYTES = MIB  # less is quicker to replay than to save
+_SLOW_TO_PAINT_ROWS, _IDLE_INTERVAL = 2000, 30.0
+
+
+class Checkpoints:
+    """Every `screen` given must have been fed all of the journal."""
+
+    def __init__(self, folder: Folder, journal: Writer, max_bytes: int) -> None:
+        self._folder, self._journal, self._max_bytes = folder, journal, max_bytes
+        self._at = journal.end
+        self._exact_for: object = None
+        self._next_in_flood = self._next_when_idle = 0.0
+
+    def current(self) -> bytes:
+        """The restore sequence, or nothing if the screen has changed since."""
+        return saved_screen.sequence(self._folder) if self._exact_for == self._moment() else b""
+
+    def during_output(self, screen: Screen) -> None:
+        is_due = self._journal.end - self._at > max(self._max_bytes // 2, _WORTH_SAVING_BYTES)
+        if is_due and (began := time.monotonic()) > self._next_in_flood:
+            self.save(screen)
+            self._next_in_flood = began + 50 * (time.monotonic() - began)  # at most 2% of a flood's time
+
+    def when_idle(self, screen: Screen, *, attached: bool) -> bool:
+        """Whether it saved."""
+        is_slow = not attached and screen.terminal.history_rows > _SLOW_TO_PAINT_ROWS
+        helps_attach = is_slow and self._exact_for != self._moment() and time.monotonic() > self._next_when_idle
+        if not (helps_attach or self._journal.end - self._at > _WORTH_SAVING_BYTES):
+            return False
+        self.save(screen)
+        self._next_when_idle = time.monotonic() + _IDLE_INTERVAL
+        return True
+
+    def save(self, screen: Screen) -> None:
+        self._at, self._exact_for = self._journal.end, None
+        lines = self._max_bytes // (4 * self._journal.size[0])  # a small cap must keep this small too
+        try:
+            if not self._max_bytes:
+                self._folder.remove(saved_screen.FILE)
+                return
+            saved_screen.save(self._folder, screen, self._journal, lines)
+        except Exception:  # the journal can stand in for it, and has its own report
+            return
+        if lines >= screen.scrollback_lines:
+            self._exact_for = self._moment()
+
+    def _moment(self) -> object:
+        """Differs whenever the screen may."""
+        return self._journal.end, self._journal.marks_at_end, self._journal.size

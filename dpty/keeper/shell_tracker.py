@@ -1,0 +1,65 @@
+"""Keeping a shell session's record true: its directory, and the agent that was typed into it."""
+
+from __future__ import annotations
+
+import os
+
+from dpty import agents
+from dpty.keeper import foreground
+from dpty.system.processes import Process
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from dpty.agents.base import Agent
+    from dpty.keeper.ledger import Ledger
+
+
+class ShellTracker:
+    """For one run of the shell."""
+
+    def __init__(self, ledger: Ledger, pid: int) -> None:
+        self._ledger, self._pid = ledger, pid
+        self.agent: Agent | None = None
+        self._job: tuple[int, list[str]] | None = None
+        self._is_resuming, self._agent_pid = bool(ledger.record.typed_kind), 0
+
+    def follow(self, leader: int) -> bool:
+        """Whether another job has come to the foreground."""
+        record, process = self._ledger.record, Process(leader)
+        directory = foreground.shell_directory(leader, self._pid)
+        if directory and directory != record.cwd and directory != os.path.realpath(record.cwd):
+            record.cwd = directory
+            self._ledger.save_record()
+        argv = process.argv()
+        if (leader, argv) == self._job:
+            return False
+        self._job = (leader, argv)
+        # Only the job's leader counts: an agent under, say, a sandbox must not be re-run without it.
+        agent = agents.identify(argv)
+        env = process.environ() if agent and agent.is_conversation(argv, False) else {}
+        self.agent = agent if env else None
+        if self.agent:
+            self._note(self.agent, process, argv, env)
+        return True
+
+    def forget_agent(self) -> None:
+        record = self._ledger.record
+        if record.typed_kind:
+            self._ledger.event("agent", f"{record.typed_kind} left the foreground")
+            record.forget_typed_agent()
+            self._ledger.save_record()
+            self._ledger.save_typed_environment({})
+
+    def _note(self, agent: Agent, process: Process, argv: list[str], env: dict[str, str]) -> None:
+        record = self._ledger.record
+        is_known = record.typed_kind == agent.name and (self._is_resuming or process.pid == self._agent_pid)
+        self._is_resuming, self._agent_pid = False, process.pid
+        if is_known:
+            return  # the record has the command as the user typed it
+        program, arguments = agent.split(argv)
+        record.typed_kind, record.typed_command = agent.name, program + arguments
+        record.typed_cwd, record.prompt_sent = process.cwd() or record.cwd, False
+        record.agent_session_id = agent.chosen_conversation(agent.grammar.parse(arguments)) or None
+        self._ledger.save_typed_environment(agents.without_markers(env))
+        self._ledger.save_record()
+        self._ledger.event("agent", f"{agent.name} is in the foreground")
