@@ -5,10 +5,13 @@ import json
 import os
 import socket
 import struct
+import time
 
+import psutil
 import pytest
 
 from dpty import protocol
+from dpty.system import terminal
 from tests.support.driver import until
 
 HOSTILE = "$(touch owned) `touch owned` \x1b]52;c;aGk=\x07\x9b6n"
@@ -37,7 +40,7 @@ def greeting(dpty, session):
 @pytest.mark.parametrize("case", ["wrong token", "no token", "silence", "huge greeting", "huge frame", "not JSON"])
 def test_a_stranger_is_turned_away_without_disturbing_the_terminal(dpty, case):
     session = dpty.shell()
-    terminal = dpty.attach(session)
+    attached = dpty.attach(session)
     detach = protocol.encode({"op": "detach"})
     opening = {
         "wrong token": protocol.encode({"token": "0" * 32}) + detach,
@@ -50,8 +53,8 @@ def test_a_stranger_is_turned_away_without_disturbing_the_terminal(dpty, case):
     with connection(dpty, session) as peer:
         peer.sendall(opening)
         assert (b'"error"' in everything_from(peer)) == (case != "silence")
-    terminal.type("echo fine$?\r")
-    terminal.expect("fine0")
+    attached.type("echo fine$?\r")
+    attached.expect("fine0")
 
 
 def test_a_crowd_of_silent_connections_keeps_nobody_out(dpty):
@@ -75,6 +78,23 @@ def test_a_client_that_vanishes_or_asks_for_the_unknown_ends_only_itself(dpty):
         replies = everything_from(peer)
     assert b"too old for 'novel'" in replies and b'"state":"running"' in replies
     assert dpty.info(session)["problem"] is None
+
+
+def test_a_terminal_that_closes_as_it_attaches_leaves_no_descriptor(dpty):
+    session = dpty.shell()
+    keeper = psutil.Process(dpty.info(session)["keeper_pid"])
+    before = until(lambda: not keeper.net_connections("unix")[1:] and keeper.num_fds())
+    for pause in range(100):
+        master, slave = os.openpty()
+        request = {"op": "attach", "detach_key": "none", "settings": terminal.settings(slave)}
+        with connection(dpty, session) as peer:
+            peer.sendall(greeting(dpty, session))
+            peer.recv(100)
+            socket.send_fds(peer, [protocol.encode(request)], [slave])
+            time.sleep(pause / 100_000)
+            os.close(master)
+            os.close(slave)
+    until(lambda: keeper.num_fds() <= before, 5)
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")

@@ -140,11 +140,11 @@ class Relay:
     # The clients' side
 
     def attach(self, viewer: Viewer) -> None:
+        self.viewers = [*self.viewers, viewer]  # first, so that whatever fails now, its descriptor is released
         if not viewer.read_only:
             self._replace_driver()
             self.resize(terminal.size(viewer.fd) or self.size)
         was_painted = viewer.paint()
-        self.viewers = [*self.viewers, viewer]
         viewer.listen(True)
         if not viewer.read_only:
             self._driving_viewer = viewer

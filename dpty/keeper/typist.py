@@ -8,7 +8,7 @@ from collections import deque
 from dpty import limits
 from dpty.errors import Conflict, DptyError, Ended, InvalidInput
 from dpty.keeper.loop import Timer
-from dpty.screen import keys, restore
+from dpty.screen import keys
 from dpty.system import terminal
 
 TYPE_CHECKING = False
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 _CHECK_SECONDS, _KEY_SECONDS = 0.02, 0.03
 _UNKNOWN_AGENT_DELAY, _PROGRAM_DELAY = 0.6, 0.05
-_START_SECONDS, _QUIET_SECONDS = 15.0, 1.0
+_START_SECONDS, _QUIET_SECONDS, _UNSURE_SECONDS = 15.0, 1.0, 4.0
 _EXPLAIN_SECONDS = _READ_SECONDS = 5.0
 
 
@@ -119,14 +119,13 @@ class Typist:
         if not self._relay.run:
             return False  # between restarts
         watcher.look()
-        if not (for_text and watcher.agent) or self._ready_since == watcher.agent_started_at:
+        if not for_text or not watcher.agent or self._ready_since == watcher.agent_started_at:
             return True
-        recorder = self._relay.recorder
-        is_early = keeper.activity.now == "idle" and watcher.agent.says_idle_early
-        says_so = keeper.activity.now and not is_early and recorder.ask(keys.accepts_paste, False)
-        has_settled = watcher.agent_started_at < watcher.output_at < now - _QUIET_SECONDS and recorder.ask(
-            restore.text, ""
-        )
+        agent, activity = watcher.agent, keeper.activity.now
+        is_listening = self._relay.recorder.ask(keys.accepts_paste, False) and (activity or not agent.title_signs)
+        says_so = is_listening and activity and not (activity == "idle" and agent.says_idle_early)
+        quiet = _QUIET_SECONDS if is_listening else _UNSURE_SECONDS
+        has_settled = watcher.agent_started_at < watcher.output_at < now - quiet
         if says_so or has_settled or now - watcher.agent_started_at > _START_SECONDS:
             self._ready_since = watcher.agent_started_at
         return self._ready_since == watcher.agent_started_at

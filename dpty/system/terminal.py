@@ -22,8 +22,11 @@ LONGEST_COOKED_LINE = 4095 if sys.platform == "linux" else 1023
 
 
 def size(fd: int) -> Size | None:
-    """None for a terminal that does not know its size."""
-    rows, cols, width, height = struct.unpack("4H", fcntl.ioctl(fd, termios.TIOCGWINSZ, bytes(8)))
+    """None for a terminal that does not know its size, or has gone."""
+    try:
+        rows, cols, width, height = struct.unpack("4H", fcntl.ioctl(fd, termios.TIOCGWINSZ, bytes(8)))
+    except OSError:
+        return None
     return (max(2, min(cols, limits.COLUMNS)), min(rows, limits.ROWS), width, height) if rows and cols else None
 
 
