@@ -1,13 +1,16 @@
 """dpty beside tmux, GNU screen, zellij and dtach, on the same work, interleaved in one run.
 
-Usage: python benchmarks/compare.py [--rounds N] [--peers tmux,dtach] [echo interrupt throughput commands memory logs]
+Usage: python benchmarks/compare.py [--rounds N] [--peers tmux,dtach] [PART...]
+The parts are echo, interrupt, throughput, commands, memory, loss and logs; the default is all of them.
 Peers that are not on PATH are left out. Run it on an otherwise idle machine.
 """
 
 import argparse
 import json
 import os
+import random
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -19,7 +22,7 @@ from rig import DPTY, KINDS, SIZE, Rig, Terminal, print_table
 
 import dpty.hook
 
-FLOOD_BYTES = 32_000_000
+BURST, SUSTAINED = 32_000_000, 160_000_000  # dpty's screen model may trail a flood by 32 MiB
 
 
 def start(rig, peer, command, *, attached):
@@ -50,7 +53,7 @@ def start(rig, peer, command, *, attached):
         ],
         "screen": ["screen", "-c", os.devnull, "-h", 10000, "-S", name, *([] if attached else ["-d", "-m"]), script],
         "zellij": [*zellij, "-s", name] if attached else [*zellij, "attach", "--create-background", name],
-        "none": [script],
+        "none": [script],  # no multiplexer at all, for echo and interrupt only
         "dtach": ["dtach", "-c" if attached else "-n", rig.root / name, "-z", "-r", "none", script],
     }[peer]
 
@@ -86,7 +89,7 @@ def echo(rig, options):
         def measure(peer, pause=pause):
             times = []
             with opened(rig, peer, "stty raw -echo; exec cat") as terminal:
-                for count in range(400):
+                for count in range(50 if peer == "zellij" else 400):
                     key = b"#%&_"[count % 4 :][:1]  # characters that are in no escape sequence
                     began = time.perf_counter()
                     terminal.type(key)
@@ -120,8 +123,8 @@ def interrupt(rig, options):
 
 
 def throughput(rig, options):
-    for kind in KINDS:
-        sample = rig.sample(kind, FLOOD_BYTES)
+    for kind, size in [*((kind, BURST) for kind in KINDS), ("redraws", SUSTAINED)]:
+        sample = rig.sample(kind, size)
         megabytes = sample.stat().st_size / 1e6
 
         def attached(peer, sample=sample, megabytes=megabytes):
@@ -142,8 +145,12 @@ def throughput(rig, options):
             done.read_text()
             return [megabytes / (time.perf_counter() - began)]
 
-        for measure in (attached, detached):
-            yield row(f"{kind.capitalize()}, {measure.__name__} (MB/s)", summary(interleaved(rig, options, measure)), 1)
+        for measure in (attached, detached) if size == BURST else (attached,):
+            yield row(
+                f"{kind.capitalize()}, {measure.__name__}, {size // 10**6} MB (MB/s)",
+                summary(interleaved(rig, options, measure)),
+                1,
+            )
         sample.unlink()
 
 
@@ -191,7 +198,7 @@ def commands(rig, options):
         for group, repeats in ((measures, 6), (cold, 2)):
             times = {label: [] for label in group}
             for _ in range(repeats * options.rounds):
-                for label, measure in group.items():
+                for label, measure in random.sample([*group.items()], len(group)):
                     times[label].append(measure())
             unit = median(next(iter(times.values())))
             yield from (
@@ -235,6 +242,24 @@ def memory(rig, _options):
     yield ["Wake-ups of ten idle keepers in 60 s", str(switches() - before), ""]
 
 
+def loss(rig, _options):
+    gaps = []
+    for count in range(30):
+        pause = "time.sleep(0.001)" if count % 2 else "pass"
+        clock = f"import time\nwhile True: print(f'{{time.time():.6f}} ' * 50, flush=True); {pause}"
+        command = [DPTY, "new", "-n", name := rig.name(), sys.executable, "-c", clock]
+        with Terminal(rig, command) as terminal:
+            terminal.drain(0.4 + count / 100)
+            keeper = json.loads((next((rig.root / "state/keepers").iterdir()) / "status.json").read_text())[
+                "keeper_pid"
+            ]
+            os.kill(keeper, signal.SIGKILL)
+            killed_at = time.time()
+            gaps.append(killed_at - float(rig.dpty("logs", "--raw", "-n", "2", name).split()[0]))
+        rig.clear()
+    yield ["Output lost to `kill -9` of the keeper, worst of 30", f"{max(gaps) * 1e3:.0f} ms", ""]
+
+
 def logs(rig, options):
     for kind in ("plain logs", "coloured logs"):
         session = filled(rig, kind, 80_000_000)
@@ -265,7 +290,7 @@ def logs(rig, options):
 
 
 def main():
-    races, solos = [echo, interrupt, throughput], [commands, memory, logs]
+    races, solos = [echo, interrupt, throughput], [commands, memory, loss, logs]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=[part.__name__ for part in races + solos])
     parser.add_argument("--rounds", type=int, default=5)

@@ -225,7 +225,7 @@ def logs_(id: str, **settings: Any) -> None:
     from dpty import logs
 
     session = Client().get(id)
-    logs.write(state.SessionFiles(session.home, session.id), write, complain, **settings)
+    logs.write(state.SessionFiles(session.home, session.id), **settings)
 
 
 @command('dpty wait build "BUILD (OK|FAILED)" --timeout 600\ndpty wait work --activity idle')

@@ -60,6 +60,23 @@ def marks(folder: Folder) -> list[Entry]:
     return found
 
 
+def stretches(
+    folder: Folder, spans: list[tuple[int, int]], start: int, end: int
+) -> Iterator[tuple[int, int, int, int]]:
+    """For each segment in the range: its descriptor, open until the next, its offset, and the part wanted."""
+    for first, stop in spans:
+        if max(first, start) >= min(stop, end):
+            continue
+        try:
+            fd = folder.open(_name(first))
+        except FileNotFoundError:
+            continue  # trimmed while we read
+        try:
+            yield fd, first, max(first, start), min(stop, end)
+        finally:
+            os.close(fd)
+
+
 def read(folder: Folder, start: int = 0, end: int | None = None) -> Iterator[Entry]:
     """Output and marks in order, after a mark with the size at `start`. Trimmed bytes leave a gap."""
     spans, noted = segments(folder), marks(folder)
@@ -68,25 +85,15 @@ def read(folder: Folder, start: int = 0, end: int | None = None) -> Iterator[Ent
     sizes = [mark.size for mark in noted if mark.size and mark.at < start]
     yield Entry(at=start, size=sizes[-1] if sizes else None)
     ahead = [mark for mark in reversed(noted) if start <= mark.at <= end]
-    for first, stop in spans:
-        at, stop = max(first, start), min(stop, end)
-        if at >= stop:
-            continue
-        try:
-            fd = folder.open(_name(first))
-        except FileNotFoundError:
-            continue  # trimmed while we read
-        try:
-            while at < stop:
-                while ahead and ahead[-1].at <= at:
-                    yield ahead.pop()
-                data = os.pread(fd, min(_READ_SIZE, stop - at, ahead[-1].at - at if ahead else stop), at - first)
-                if not data:
-                    break
-                yield Entry(at=at, data=data)
-                at += len(data)
-        finally:
-            os.close(fd)
+    for fd, first, at, stop in stretches(folder, spans, start, end):
+        while at < stop:
+            while ahead and ahead[-1].at <= at:
+                yield ahead.pop()
+            data = os.pread(fd, min(_READ_SIZE, stop - at, ahead[-1].at - at if ahead else stop), at - first)
+            if not data:
+                break
+            yield Entry(at=at, data=data)
+            at += len(data)
     yield from reversed(ahead)
     yield Entry(at=end)
 

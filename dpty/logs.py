@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from collections import deque
 
-from dpty import journal, places, reading
+from dpty import journal, places, printing, reading
 from dpty.errors import InvalidInput
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Iterator
+    from collections.abc import Iterable, Iterator
 
     from dpty.journal import Entry
     from dpty.state import SessionFiles
@@ -23,8 +23,6 @@ _CONTROLS = re.compile(rb"[\0-\x08\x0b-\x1f\x7f]|\xc2[\x80-\x9f]")
 
 def write(
     files: SessionFiles,
-    out: Callable[[bytes], object],
-    warn: Callable[[str], object],
     *,
     follow: bool = False,
     raw: bool = False,
@@ -41,14 +39,17 @@ def write(
     if lines is not None:
         start = max((end for _, end in _segments(files, name)), default=0)
         for line in last_lines(files, lines, raw=raw, name=name, end=start):
-            out(line)
+            printing.write(line)
         if not follow:
             return
+    if raw and not follow and reader is None and printing.takes_files():
+        _copy_raw(files, name)
+        return
 
     def noting_gaps(source: Iterable[Entry], place: int) -> Iterator[Entry]:
         for entry in source:
-            if entry.at > place and (reader is not None or place > 0):
-                warn(f"{entry.at - place} bytes of unread output were dropped by journal_max_bytes or a disk fault")
+            if reader is not None or place > 0:
+                _note_gap(entry.at - place)
             place = max(place, entry.at + len(entry.data))
             yield entry
 
@@ -56,7 +57,7 @@ def write(
     is_open_ended = reader is not None and not follow and files.status().state == "running"
     is_live = follow or reader is not None
     for text, place in _render(files, noting_gaps(source, start), raw, is_live, is_open_ended):
-        out(text)
+        printing.write(text)
         if reader is not None:
             places.save(files.folder, reader, place)
 
@@ -79,6 +80,20 @@ def last_lines(
         if start == spans[0][0] or len(kept) == kept.maxlen:
             return list(kept)[-count:]
         reach *= 8
+
+
+def _note_gap(size: int) -> None:
+    if size > 0:
+        printing.complain(f"{size} bytes of unread output were dropped by journal_max_bytes or a disk fault")
+
+
+def _copy_raw(files: SessionFiles, name: str) -> None:
+    if spans := _segments(files, name):
+        place = None
+        for fd, first, _, stop in journal.stretches(files.folder.child(name), spans, 0, spans[-1][1]):
+            _note_gap(first - (place or first))
+            printing.write_file(fd, stop - first)
+            place = stop
 
 
 def _segments(files: SessionFiles, name: str) -> list[tuple[int, int]]:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import select
+import stat
+import sys
 
 from dpty.limits import visible
 
@@ -19,6 +21,20 @@ def write(data: bytes | str, fd: int = 1) -> None:
             select.select((), (fd,), ())
         except BrokenPipeError:
             raise SystemExit(_CLOSED_PIPE) from None
+
+
+def takes_files() -> bool:
+    """Whether `write_file` works here: Linux can lend a file's pages to a pipe, with no copy."""
+    return sys.platform == "linux" and stat.S_ISFIFO(os.fstat(1).st_mode) and os.get_blocking(1)
+
+
+def write_file(fd: int, size: int) -> None:
+    at = 0
+    try:
+        while at < size and (sent := os.sendfile(1, fd, at, size - at)):
+            at += sent
+    except BrokenPipeError:
+        raise SystemExit(_CLOSED_PIPE) from None
 
 
 def say(text: str) -> None:

@@ -72,11 +72,10 @@ def test_a_full_disk_is_reported_and_survived(dpty, small_disk):
     assert dpty.info(session)["status"] == "stopped"
 
 
-def test_a_read_only_disk_is_reported_and_survived(dpty, small_disk):
-    session = dpty.shell("-C", dpty.home)
-    # A file system with files open for writing cannot be made read-only on request, but its flag can be.
-    if small_disk("mount -o remount,ro ."):
-        resource.prlimit(dpty.info(session)["keeper_pid"], resource.RLIMIT_FSIZE, (0, 0))
+def test_a_disk_that_takes_no_writes_is_reported_and_survived(dpty):
+    session = dpty.shell()
+    # A disk with files open for writing cannot be made read-only on request, so every write is made to fail.
+    resource.prlimit(dpty.info(session)["keeper_pid"], resource.RLIMIT_FSIZE, (0, 0))
     still_works(dpty, session)
     dpty.attach(session).detach()
     assert "cannot write the journal" in dpty("doctor", status=1)
@@ -110,6 +109,28 @@ def test_running_out_of_descriptors_passes(dpty):
     resource.prlimit(keeper, resource.RLIMIT_NOFILE, limit)
     dpty.configure("")
     still_works(dpty, session)
+
+
+@pytest.mark.parametrize("case", ["send", "name", "config", "size", "sequence"])
+def test_limits_hold_under_a_cap_on_memory_and_time(dpty, case):
+    def cap():
+        resource.setrlimit(resource.RLIMIT_AS, (400 << 20, 400 << 20))
+        resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
+
+    endless = r"printf '\033P'; head -c 600000000 /dev/zero | tr '\0' x; printf '\033\\over'"
+    program = ["sh", "-c", f"{endless if case == 'sequence' else ':'}; exec cat"]
+    assert dpty.start("new", "-n", "capped", "--size", "2000x1000", *program, preexec_fn=cap).wait() == 0
+    if case == "sequence":
+        dpty.wait("capped", "over")
+        return
+    if case == "config":
+        (dpty.home / ".config/dpty").mkdir(parents=True)
+        (dpty.home / ".config/dpty/config.toml").symlink_to("/dev/zero")
+    words = {"send": ["send", "capped", "-"], "name": ["new", "-n", "x" * 100_000], "size": ["new", "--size", "2001x9"]}
+    with open("/dev/zero") as zeros:
+        refused = dpty.start(*words.get(case, ["new"]), stdin=zeros, preexec_fn=cap)
+    assert (refused.wait(), refused.stderr.read().count(b"\n")) == (1, 1)
+    assert dpty.info("capped")["status"] == "running"
 
 
 def test_a_slow_keeper_is_never_taken_for_dead(dpty):

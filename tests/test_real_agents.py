@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support.driver import is_alive, until
+from tests.support.driver import cmdline, is_alive, until
 from tests.test_attach import assert_restores
 
 pytestmark = pytest.mark.usefixtures("sandbox")
@@ -85,7 +85,7 @@ def test_a_killed_agent_returns_on_its_conversation_with_its_flags(dpty, sandbox
     assert (before["kind"], before["restart"]) == (agent, "on-failure")
     family = psutil.Process(before["pid"]).children()
     kill(dpty, session)
-    assert not [process for process in family if is_alive(process.pid) and command(agent)[1] in process.cmdline()]
+    assert not [process for process in family if command(agent)[1] in cmdline(process)]
     say(dpty, session, "two")
     after = dpty.info(session)
     assert (after["agent_session_id"], after["restarts"]) == (before["agent_session_id"], 1)
@@ -195,7 +195,7 @@ def test_stopping_one_typed_codex_leaves_the_others_server(dpty):
     say(dpty, first, "one")
     second = type_into_shell(dpty, ["codex"])
     say(dpty, second, "two")
-    servers = [process for process in dpty.processes() if "--managed-daemon" in process.cmdline()]
+    servers = [process for process in dpty.processes() if "--managed-daemon" in cmdline(process)]
     dpty("stop", first)
     assert [is_alive(server.pid) for server in servers] == [True]
     dpty.kill_keeper(second)

@@ -1,15 +1,19 @@
 """Lost sessions: how they come about, and how they come back."""
 
+import contextlib
 import os
 import random
 import shutil
 import signal
 import time
+from itertools import pairwise
 
 import psutil
 import pytest
 
-from tests.support.driver import BASH, is_alive, python, until
+from tests.support.driver import BASH, cmdline, is_alive, python, until
+from tests.support.xterm import require
+from tests.test_real_agents import hear, history, say
 
 KILLS = int(os.environ.get("DPTY_TEST_KILLS", "15"))
 AGENT = 'echo "agent $* in $PWD"; read line'
@@ -51,8 +55,6 @@ def test_a_power_cut_brings_back_what_was_interrupted_and_nothing_else(dpty):
 
 
 def test_real_agents_and_shells_come_back_together(dpty, sandbox):
-    from tests.test_real_agents import hear, history, say
-
     agents = {name: dpty.new(name, f"say:{name}") for name in ("claude", "codex", "grok")}
     shell, one_off, stopped = dpty.shell(), dpty.new("sleep", "600"), dpty.new("claude")
     for name, session in agents.items():
@@ -127,7 +129,7 @@ def test_a_program_that_outlives_its_keeper_is_never_run_twice(dpty):
     assert "still running" in dpty.error("forget", session)
     for racer in [dpty.start("resume", *words) for words in [[session], ["--all"]] * 3]:
         assert racer.wait() == 0
-    until(lambda: [process.name() for process in dpty.processes()].count("sleep") == 1)
+    until(lambda: dpty.names().count("sleep") == 1)
     assert not is_alive(survivor)
     assert [event["event"] for event in dpty.events(session)].count("resume") == 1
     dpty.kill_keeper(session)
@@ -138,7 +140,7 @@ def test_a_program_that_outlives_its_keeper_is_never_run_twice(dpty):
 def test_resuming_a_shell_spares_the_jobs_left_running_with_nohup(dpty):
     session = dpty.shell()
     dpty("send", session, "nohup sleep 601 &")
-    (job,) = until(lambda: [process for process in dpty.processes() if process.cmdline() == ["sleep", "601"]])
+    (job,) = until(lambda: [process for process in dpty.processes() if cmdline(process) == ["sleep", "601"]])
     dpty.kill_keeper(session)
     dpty("resume", session)
     assert is_alive(job.pid)
@@ -197,8 +199,6 @@ def test_a_killed_keeper_loses_only_its_last_moments(dpty):
 
 
 def test_the_journal_is_synced_soon_after_output(dpty):
-    from tests.support.xterm import require
-
     require(shutil.which("strace"), "strace")
     session = dpty.new("cat")
     trace = dpty.root / "trace"
@@ -219,8 +219,9 @@ def test_a_keeper_killed_at_any_moment_leaves_a_session_that_resumes(dpty):
         helpers = [dpty.start("resume", session), dpty.start("tag-agent", session, f"tag{seed}")]
         time.sleep(chance.choice([0.15, 0.3, 0.8]) * chance.random())
         for process in dpty.processes():
-            if session in process.cmdline() and "-S" in process.cmdline():
-                process.kill()
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if {session, "-S"} <= set(process.cmdline()):
+                    process.kill()
         for helper in helpers:
             helper.communicate()
         dpty.power_cut()
@@ -230,7 +231,7 @@ def test_a_keeper_killed_at_any_moment_leaves_a_session_that_resumes(dpty):
         raw = dpty.run("logs", "--raw", session).stdout
         assert len(raw) <= 300000
         items = [item.split(b":") for item in raw.split(b";")[1:-1]]
-        for before, item in zip(items, items[1:], strict=False):  # noqa: RUF007
+        for before, item in pairwise(items):
             is_next = item[0] == before[-2][-len(item[0]) :] and int(item[-1]) == int(before[-1]) + 1
             assert is_next or item[-1] == b"0", (seed, before, item)
         dpty("resume", session)

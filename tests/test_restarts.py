@@ -72,7 +72,7 @@ def test_a_restart_first_ends_what_is_left_of_the_old_run(dpty):
     dpty.wait(session, "up")
     os.kill(dpty.info(session)["pid"], signal.SIGKILL)
     dpty.wait(session, "up(.|\n)*up")
-    until(lambda: sum(process.name() == "sleep" for process in dpty.processes()) == 1)
+    until(lambda: dpty.names().count("sleep") == 1)
 
 
 def test_an_id_is_one_argument_and_never_reaches_a_shell(dpty):

@@ -10,7 +10,7 @@ import termios
 import psutil
 import pytest
 
-from tests.support.driver import BASH, DPTY, is_alive, python, until
+from tests.support.driver import BASH, DPTY, cmdline, is_alive, python, until
 
 KEYS = """id name kind status pid keeper_pid exit_code restart restarts agent_session_id cwd command attached title
     activity labels created_at"""
@@ -188,7 +188,7 @@ def test_set_works_on_live_and_ended_sessions(dpty):
 def test_stop_ends_a_shell_and_all_that_it_started(dpty):
     session = dpty.shell("--restart", "always")
     dpty("send", session, "nohup sleep 601 & setsid sleep 602; sh -c 'trap \"\" HUP TERM; sleep 603'")
-    until(lambda: {"601", "602", "603"} <= {process.cmdline()[-1] for process in dpty.processes()})
+    until(lambda: {"601", "602", "603"} <= {word for process in dpty.processes() for word in cmdline(process)[1:2]})
     dpty("stop", session, "--timeout", "0.5")
     assert dpty.processes() == []
     assert dpty.info(session)["status"] == "stopped"
@@ -283,9 +283,10 @@ def test_a_parent_agents_markers_are_neither_passed_on_nor_stored(dpty):
     assert not [path for path in dpty.folder(session).rglob("*") if path.is_file() and b"s3cret" in path.read_bytes()]
 
 
-def test_a_closed_pipe_ends_a_command_quietly(dpty):
+@pytest.mark.parametrize("flags", [[], ["--raw"]], ids=["plain", "raw"])
+def test_a_closed_pipe_ends_a_command_quietly(dpty, flags):
     session = dpty.new("seq", "200000")
     dpty.wait(session)
-    reader = dpty.start("logs", session)
+    reader = dpty.start("logs", *flags, session)
     reader.stdout.close()
     assert (reader.stderr.read(), reader.wait()) == (b"", 141)

@@ -35,6 +35,14 @@ def is_alive(pid):
         return False
 
 
+def cmdline(process):
+    """Empty for one that has just ended."""
+    try:
+        return process.cmdline()
+    except psutil.NoSuchProcess:
+        return []
+
+
 def python(source):
     return sys.executable, "-c", source
 
@@ -211,6 +219,9 @@ class Driver:
                     found.append(process)
         return found
 
+    def names(self):
+        return [os.path.basename(word) for process in self.processes() for word in cmdline(process)[:1]]
+
     def kill_keeper(self, session):
         os.kill(self.info(session)["keeper_pid"], signal.SIGKILL)
         self.reach(session, status="lost")
@@ -238,7 +249,7 @@ class Driver:
         try:
             if ids := self("ls", "-q", status=None).split():
                 self.run("stop", "--timeout", "2", *ids, status=None)
-            until(lambda: not self.processes(), 5, lambda: f"left behind: {[p.cmdline() for p in self.processes()]}")
+            until(lambda: not self.processes(), 5, lambda: f"left behind: {[*map(cmdline, self.processes())]}")
         finally:
             _signal_all(self.processes(), signal.SIGKILL)
 
