@@ -33,7 +33,7 @@ class Checkpoints:
 
     def during_output(self, screen: Screen) -> None:
         is_due = self._journal.end - self._at > max(self._max_bytes // 2, _WORTH_SAVING_BYTES)
-        if is_due and (began := time.monotonic()) > self._next_in_flood:
+        if is_due and screen.terminal.between_sequences and (began := time.monotonic()) > self._next_in_flood:
             self.save(screen)
             self._next_in_flood = began + 50 * (time.monotonic() - began)  # at most 2% of a flood's time
 

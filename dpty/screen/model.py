@@ -19,6 +19,7 @@ _GRAPHEME_CLUSTERING = 2027
 _STATUS_REPORT = b"7501;"
 # libghostty drops scrollback a page at a time, so it needs this much slack to always hold enough.
 _CELLS_IN_A_PAGE, _BYTES_IN_A_CELL = 215 * 215, 9
+_MOST_BYTES = 96 * 1024 * 1024  # for each 10,000 lines; it binds only past some 900 columns
 _FLOOD_BYTES, _MOST_COLOURS_AND_LINKS = 32 * 1024, 40
 
 
@@ -113,8 +114,10 @@ class Screen:
         most of a flood's time. A limit in bytes reuses them, and serves while rows are not heavily styled."""
         self._is_flooding, cols = flooding, self._size[0]
         rows = self.scrollback_lines + (2 * _CELLS_IN_A_PAGE // cols if self.scrollback_lines else 0)
-        most_bytes = 2 * (rows + self._size[1]) * (cols + 1) * _BYTES_IN_A_CELL
-        self.terminal.set("SCROLLBACK_MAX_BYTES", ffi.new("size_t*", most_bytes) if flooding else ffi.NULL)
+        most_bytes = max(_MOST_BYTES, self.scrollback_lines * _MOST_BYTES // 10_000)
+        if flooding:
+            most_bytes = min(most_bytes, 2 * (rows + self._size[1]) * (cols + 1) * _BYTES_IN_A_CELL)
+        self.terminal.set("SCROLLBACK_MAX_BYTES", ffi.new("size_t*", most_bytes))
         self.terminal.set("SCROLLBACK_MAX_LINES", ffi.NULL if flooding else ffi.new("size_t*", rows))
 
     def _take_replies(self) -> bytes:
