@@ -117,7 +117,7 @@ def resume(
     """True if a program was started. With `size`, the keeper expects a terminal of that size to attach."""
     from dpty import defaults
 
-    with files.folder.lock():
+    with files.lock():
         old, status, settings = files.record(), files.status(), config.load()
         old_env, extra = files.environment(), defaults.check_environment(env or {})
         argv, directory = _check_command(command or ()), _directory(cwd) if cwd else None
@@ -166,7 +166,7 @@ def stop(files: SessionFiles, timeout: float) -> None:
     from dpty.termination import Program, Termination
 
     _ask_to_end(files, timeout)
-    with files.folder.lock():
+    with files.lock():
         was_lost = files.status().state == "lost"
         os.close(_end_keeper(files, stop_after=timeout))
         status = files.stored_status()
@@ -187,7 +187,7 @@ def forget(home: str, session_id: str, *, only: Sequence[str] = limits.STATUSES)
         keepers.remove(session_id)
         return True
     files = SessionFiles(home, session_id)
-    with files.folder.lock():
+    with files.lock():
         for name in (state.LOCK, state.STATUS, state.PROGRAM):
             if (facts := files.folder.stat(name)) and not stat.S_ISREG(facts.st_mode):
                 files.folder.remove(name)

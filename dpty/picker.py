@@ -163,7 +163,7 @@ class Picker:
         def work() -> None:
             try:
                 act(Session(self._client.home, chosen.id))
-            except DptyError as error:
+            except (DptyError, OSError) as error:
                 self._message = str(error)
             event_log.ring(self._client.home)
 

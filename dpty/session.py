@@ -82,7 +82,7 @@ class Session:
 
         fields = check_fields(name=name, restart=restart, kind=kind, resume_cmd=resume_cmd, labels=labels)
         # The session's lock first, as everywhere, so that no two commands wait for each other.
-        with self._files.folder.lock(), state.keepers(self.home).lock() as names:
+        with self._files.lock(), state.keepers(self.home).lock() as names:
             if name:
                 lifecycle.refuse_taken_name(self.home, name, self.id)
             else:
@@ -99,7 +99,7 @@ class Session:
         from dpty.keeper.foreground import is_stray
         from dpty.system.processes import Process
 
-        with self._files.folder.lock():
+        with self._files.lock():
             if not (self._tell_keeper("tag", id=agent_id) or is_stray(Process(os.getpid()), self.id)):
                 self._edit(lambda record: record.change({"agent_session_id": agent_id}))
                 event_log.append(self._files, "conversation", f"tagged: {agent_id}", agent_session_id=agent_id)

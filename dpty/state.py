@@ -50,13 +50,25 @@ def names(home: str) -> dict[str, str | None]:
     return found
 
 
+def _forgotten(session_id: str) -> NotFound:
+    return NotFound(f"session {session_id} has been forgotten; see dpty ls")
+
+
 class SessionFiles:
     def __init__(self, home: str, session_id: str, folder: Folder | None = None) -> None:
         self.home, self.id = home, session_id
         try:
             self.folder = folder or keepers(home).child(session_id)
         except FileNotFoundError:
-            raise NotFound(f"session {session_id} has been forgotten; see dpty ls") from None
+            raise _forgotten(session_id) from None
+
+    def lock(self) -> Folder:
+        """Waits for the session's lock, and returns what holds it."""
+        holder = self.folder.lock()
+        if not keepers(self.home).stat(self.id):
+            holder.close()
+            raise _forgotten(self.id)
+        return holder
 
     def record(self) -> Record:
         try:

@@ -114,10 +114,10 @@ def test_running_out_of_descriptors_passes(dpty):
 @pytest.mark.parametrize("case", ["send", "name", "config", "size", "sequence"])
 def test_limits_hold_under_a_cap_on_memory_and_time(dpty, case):
     def cap():
-        resource.setrlimit(resource.RLIMIT_AS, (400 << 20, 400 << 20))
+        resource.setrlimit(resource.RLIMIT_AS, (280 << 20, 280 << 20))
         resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
 
-    endless = r"printf '\033P'; head -c 600000000 /dev/zero | tr '\0' x; printf '\033\\over'"
+    endless = r"printf '\033P'; head -c 300000000 /dev/zero | tr '\0' x; printf '\033\\over'"
     program = ["sh", "-c", f"{endless if case == 'sequence' else ':'}; exec cat"]
     assert dpty.start("new", "-n", "capped", "--size", "2000x1000", *program, preexec_fn=cap).wait() == 0
     if case == "sequence":

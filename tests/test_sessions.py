@@ -2,14 +2,17 @@
 
 import json
 import os
+import shutil
 import signal
 import stat
 import subprocess
 import termios
+from pathlib import Path
 
 import psutil
 import pytest
 
+from dpty.state import SessionFiles
 from tests.support.driver import BASH, DPTY, cmdline, is_alive, python, until
 
 KEYS = """id name kind status pid keeper_pid exit_code restart restarts agent_session_id cwd command attached title
@@ -170,6 +173,17 @@ def test_only_one_of_many_racing_creations_gets_the_name(dpty):
     dpty("stop", "same")
     dpty("forget", "same")
     assert dpty.info(dpty.new("sleep", "600", options=["-n", "same"]))["status"] == "running"
+
+
+def test_a_command_that_loses_a_race_with_forget_says_so(dpty):
+    session = dpty.new("true")
+    dpty.wait(session)
+    dpty("stop", session)
+    with SessionFiles(dpty.env["DPTY_HOME"], session).lock():
+        late = [dpty.start(command, session) for command in ("resume", "stop", "forget")]
+        until(lambda: all(f" {child.pid} " in Path("/proc/locks").read_text() for child in late))
+        shutil.rmtree(dpty.folder(session))
+    assert [b"has been forgotten" in child.stderr.read() for child in late] == [True] * 3
 
 
 def test_set_works_on_live_and_ended_sessions(dpty):
