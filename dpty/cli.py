@@ -71,9 +71,10 @@ def new(cmd: tuple[str, ...], detached: bool, size: tuple[int, int] | None, **se
 @click.option("--read-only", is_flag=True, help="Watch without replacing, typing or resizing.")
 @session_argument(required=False)
 def attach_(id: str | None, create: bool, read_only: bool) -> int:
-    """Attach this terminal to a session, by default the one used last.
+    """Attach this terminal to a session.
 
-    A lost session is resumed first. Exits 0 on detach, or with the program's status when it ends.
+    ID defaults to the one used last. A lost session is resumed first. Exits 0 on detach, or with the
+    program's status when it ends.
     """
     from dpty import attach
 
@@ -157,9 +158,9 @@ def restart(id: str) -> None:
 @options.environment_option
 @click.argument("cmd", nargs=-1)
 def resume(id: str | None, everything: bool, cwd: str | None, env: dict[str, str], cmd: tuple[str, ...]) -> int:
-    """Make a session run, on its saved conversation, without attaching.
+    """Make a session run again, on its saved conversation.
 
-    Given another directory, environment or command, stops the old program first.
+    Does not attach. Given another directory, environment or command, stops the old program first.
     """
     if everything == (id is not None) or (everything and (cwd or env)):
         raise click.UsageError("Give one ID, or --all alone.")
@@ -251,7 +252,10 @@ def wait(id: str, regex: str | None, activity: str | None, timeout: float | None
 @click.option("-f", "--follow", is_flag=True, help="Go on printing events as they happen.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 def events(id: str | None, follow: bool, as_json: bool) -> None:
-    """Print starts, exits, restarts, attaches, id changes, activity and requests."""
+    """Print what has happened to sessions, and why.
+
+    Covers starts, exits, restarts, attaches, id changes, activity and requests.
+    """
     from dpty import table
 
     client = Client()
@@ -293,7 +297,7 @@ def deny(request: str, why: str | None) -> None:
 
 @command("dpty install")
 def install() -> None:
-    """Run dpty resume --all at boot or login, from systemd or launchd."""
+    """Resume lost sessions at boot or login. Uses systemd or launchd."""
     from dpty import service
 
     for line in service.install(Client().home):
@@ -310,7 +314,7 @@ def uninstall() -> None:
 
 @command("dpty doctor", "doctor")
 def doctor_() -> int:
-    """Check for what would lose sessions, and say how to mend it.
+    """Find what would lose sessions, and how to mend it.
 
     Exits 1 if it finds a fault; advice alone exits 0.
     """
