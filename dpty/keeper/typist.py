@@ -8,7 +8,7 @@ from collections import deque
 from dpty import limits
 from dpty.errors import Conflict, DptyError, Ended, InvalidInput
 from dpty.keeper.loop import Timer
-from dpty.screen import keys
+from dpty.screen import keys, restore
 from dpty.system import terminal
 
 TYPE_CHECKING = False
@@ -125,7 +125,8 @@ class Typist:
         is_listening = self._relay.recorder.ask(keys.accepts_paste, False) and (activity or not agent.title_signs)
         says_so = is_listening and activity and not (activity == "idle" and agent.says_idle_early)
         quiet = _QUIET_SECONDS if is_listening else _UNSURE_SECONDS
-        has_settled = watcher.agent_started_at < watcher.output_at < now - quiet
+        is_quiet = watcher.agent_started_at < watcher.output_at < now - quiet
+        has_settled = is_quiet and self._relay.recorder.ask(restore.text, "")  # some pause on a blank screen
         if says_so or has_settled or now - watcher.agent_started_at > _START_SECONDS:
             self._ready_since = watcher.agent_started_at
         return self._ready_since == watcher.agent_started_at
