@@ -10,7 +10,7 @@ from dpty import config, login, state
 from dpty.client import DEFAULT_SIZE, Client
 from dpty.connection import Connection, Gone, connect
 from dpty.errors import Conflict, InvalidInput, NotFound, Unreachable
-from dpty.printing import complain, write
+from dpty.printing import complain, has_terminal, write
 from dpty.screen import sequences
 from dpty.session import describe, read_screen
 from dpty.system import terminal
@@ -22,10 +22,6 @@ if TYPE_CHECKING:
 
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
 _LEAVE_SECONDS = 3
-
-
-def has_terminal() -> bool:
-    return os.isatty(0) and os.isatty(1)
 
 
 def require_terminal() -> None:

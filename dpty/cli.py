@@ -15,7 +15,7 @@ from dpty import limits, options, state
 from dpty.client import DEFAULT_SIZE, Client
 from dpty.errors import Ended, NotFound, TimedOut
 from dpty.options import Command, Group, label_option, session_argument, setting_options
-from dpty.printing import complain, say, wants_colour, write
+from dpty.printing import complain, has_terminal, say, wants_colour, write
 
 _TIMED_OUT, _CANNOT_HOLD = 124, 125
 
@@ -31,7 +31,7 @@ def cli(context: click.Context) -> int | None:
     """
     if context.invoked_subcommand:
         return None
-    if os.isatty(0) and os.isatty(1):
+    if has_terminal():
         from dpty import picker
 
         return picker.Picker(Client()).run()
@@ -55,7 +55,7 @@ def command(example: str, name: str | None = None, **settings: Any) -> Callable[
 @click.argument("cmd", nargs=-1)
 def new(cmd: tuple[str, ...], detached: bool, size: tuple[int, int] | None, **settings: Any) -> int:
     """Start CMD, or your shell, in a new session and attach to it."""
-    attaches = not detached and os.isatty(0) and os.isatty(1)
+    attaches = not detached and has_terminal()
     first_size = options.terminal_size() if attaches else size
     session = Client().create(cmd, size=first_size or size or DEFAULT_SIZE, await_terminal=attaches, **settings)
     if not attaches:

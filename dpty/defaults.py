@@ -34,14 +34,14 @@ def kind(command: list[str], executable: str, pipe: bool) -> str:
     if not pipe and (shells.is_interactive(command) or command == shell()):
         return "shell"
     agent = agents.identify(command) or agents.identify([os.path.realpath(executable)])
-    if agent and (agent.is_conversation(command, pipe) or (pipe and {*agent.server_words.split()} & {*command})):
+    if agent and (agent.is_conversation(command, pipe) or agent.is_server(command, pipe)):
         return agent.name
     return "process"
 
 
 def policy(record: Record, config: Config) -> str:
     agent = agents.AGENTS.get(record.kind)
-    is_server = bool(agent and record.pipe and {*agent.server_words.split()} & {*record.command})
+    is_server = agent and agent.is_server(record.command, record.pipe)
     usual = "on-failure" if is_server or has_conversation(record, config) else "never"
     return str(config.get(record.kind, "restart") or usual)
 

@@ -48,5 +48,9 @@ def complain(text: str) -> None:
         pass  # the terminal has gone
 
 
+def has_terminal() -> bool:
+    return os.isatty(0) and os.isatty(1)
+
+
 def wants_colour() -> bool:
     return os.isatty(1) and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"

@@ -89,6 +89,10 @@ class Agent:
         is_subcommand = line.first_word() in self.grammar.subcommands.split()
         return not (is_subcommand or line.find(f"{self.grammar.other_modes} -h --help --version"))
 
+    def is_server(self, command: list[str], pipe: bool) -> bool:
+        """Whether it runs headless, speaking a JSON-lines protocol to an app."""
+        return pipe and any(word in command for word in self.server_words.split())
+
     def chosen_conversation(self, line: CommandLine) -> str | None:
         """The id that the command line names; empty if it chooses in another way; None if it does not."""
         if line.find(self.grammar.selects):
