@@ -22,11 +22,7 @@ DEFAULTS: dict[str, Any] = {
     "restart": None,
     "resume_cmd": None,
 }
-_CLAUDE_AND_CODEX = {
-    "parked_deadline_ms": 600_000,
-    "journal_max_bytes": 64_000_000,
-    "connect_timeout_ms": 4000,
-}
+_CLAUDE_AND_CODEX = {"parked_deadline_ms": 600_000, "journal_max_bytes": 64_000_000, "connect_timeout_ms": 4000}
 _BUILT_IN = {"claude": _CLAUDE_AND_CODEX, "codex": _CLAUDE_AND_CODEX}
 _YEAR_MS = 365 * 86_400_000
 _RANGES = {

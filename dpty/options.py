@@ -38,22 +38,13 @@ class Group(click.Group):
     ) -> tuple[str | None, click.Command | None, list[str]]:
         word = args[0]
         if word not in self.commands and not word.startswith("-") and not ctx.resilient_parsing:
-            habits = {
-                "list": "ls",
-                "a": "attach",
-                "kill": "stop",
-                "rm": "forget",
-                "rename": "set",
-                "start": "new",
-            }
+            habits = {"list": "ls", "a": "attach", "kill": "stop", "rm": "forget", "rename": "set", "start": "new"}
             likely = habits.get(word) or limits.suggestion(word, list(self.commands))
             ctx.fail(f"No such command {word!r}." + (f" Did you mean {likely!r}?" if likely else ""))
         return super().resolve_command(ctx, args)
 
 
-def _completions(
-    words: Callable[[], list[str]],
-) -> Callable[[click.Context, click.Parameter, str], list[str]]:
+def _completions(words: Callable[[], list[str]]) -> Callable[[click.Context, click.Parameter, str], list[str]]:
     def complete(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
         import shlex
 
@@ -109,12 +100,7 @@ directory_option = click.option(
     "-C", "--directory", "cwd", metavar="DIR", type=click.Path(readable=False), help="Run in DIR."
 )
 environment_option = click.option(
-    "-e",
-    "--env",
-    metavar="K=V",
-    multiple=True,
-    callback=_pairs,
-    help="Set an environment variable. Repeatable.",
+    "-e", "--env", metavar="K=V", multiple=True, callback=_pairs, help="Set an environment variable. Repeatable."
 )
 
 

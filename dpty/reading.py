@@ -51,10 +51,7 @@ class Feed:
         except Gone:
             status = self._files.status()
             yield from self.catch_up(None)
-            self.news = {
-                "end": "lost" if status.state == "running" else status.state,
-                "exit_code": status.exit_code,
-            }
+            self.news = {"end": "lost" if status.state == "running" else status.state, "exit_code": status.exit_code}
             return
         yield from self.catch_up(header["at"])
         if "activity" in header or "end" in header:

@@ -16,15 +16,7 @@ if TYPE_CHECKING:
 
 VERSION = 1
 _NAME_LINE = re.compile(rb'version = \d+\nid = "\w+"\nname = "([^"\\\n]+)"\n')
-_REQUIRED = {
-    "id": str,
-    "name": str,
-    "kind": str,
-    "command": list,
-    "cwd": str,
-    "restart": str,
-    "created_at": str,
-}
+_REQUIRED = {"id": str, "name": str, "kind": str, "command": list, "cwd": str, "restart": str, "created_at": str}
 _FOR_TYPED_AGENTS = {"typed_kind": str, "typed_command": list, "typed_cwd": str}
 _OPTIONAL = {"labels": dict, "resume_cmd": str, "agent_session_id": str, **_FOR_TYPED_AGENTS}
 

@@ -190,14 +190,7 @@ def check_fields(*, labels: Mapping[str, str] | None, **given: str | None) -> di
 
 def describe(home: str, session_id: str) -> SessionInfo:
     record = Record(
-        id=session_id,
-        name=session_id,
-        kind="unknown",
-        command=[],
-        cwd="",
-        restart="never",
-        created_at="",
-        labels={},
+        id=session_id, name=session_id, kind="unknown", command=[], cwd="", restart="never", created_at="", labels={}
     )
     status = Status(state="lost")
     try:

@@ -12,14 +12,7 @@ if TYPE_CHECKING:
     from dpty.reports import Event, Request, SessionInfo
 
 _GAP = 2
-_COLOURS = {
-    "running": "32",
-    "working": "36",
-    "waiting": "1;33",
-    "lost": "35",
-    "restart-loop": "31",
-    "idle": "32",
-}
+_COLOURS = {"running": "32", "working": "36", "waiting": "1;33", "lost": "35", "restart-loop": "31", "idle": "32"}
 _NARROWEST = {"NAME": 14, "KIND": 8, "DIRECTORY": 12, "DOING": 12, "SUMMARY": 20}
 
 

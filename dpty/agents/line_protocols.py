@@ -51,11 +51,7 @@ def parse(line: bytes) -> dict[str, Any]:
 
 
 def request_in(message: dict[str, Any]) -> LineRequest | None:
-    request, params, method = (
-        _table(message.get("request")),
-        _table(message.get("params")),
-        message.get("method"),
-    )
+    request, params, method = (_table(message.get("request")), _table(message.get("params")), message.get("method"))
     allow: dict[str, Any] | None
     if (
         message.get("type") == "control_request"
@@ -71,10 +67,7 @@ def request_in(message: dict[str, Any]) -> LineRequest | None:
         return None
     if method == "session/request_permission":
         call = _table(params.get("toolCall"))
-        summary, allow = (
-            describe_tool(call.get("title"), call.get("rawInput")),
-            _acp_choice(message, "allow_once"),
-        )
+        summary, allow = (describe_tool(call.get("title"), call.get("rawInput")), _acp_choice(message, "allow_once"))
     elif method.endswith("/requestApproval"):
         summary = describe_tool(method.split("/")[-2], params)
         allow = _rpc(message, result={"decision": "accept"}) if method in _CODEX_APPROVALS else None
@@ -123,10 +116,7 @@ def _acp_choice(message: dict[str, Any], kind: str) -> dict[str, Any] | None:
 
 
 def _control_response(message: dict[str, Any], subtype: str, **fields: object) -> dict[str, Any]:
-    return {
-        "type": "control_response",
-        "response": {"subtype": subtype, "request_id": message["request_id"], **fields},
-    }
+    return {"type": "control_response", "response": {"subtype": subtype, "request_id": message["request_id"], **fields}}
 
 
 def _rpc(message: dict[str, Any], **fields: object) -> dict[str, Any]:

@@ -65,10 +65,7 @@ class Notifier:
             "request": status.requests[-1] if status.requests else None,
         }
         command, env = ledger.setting("notify_cmd"), ledger.environment | {"DPTY_HOME": ledger.files.home}
-        command = [
-            command[0].replace("~/", env.get("HOME", "~") + "/", command[0].startswith("~/")),
-            *command[1:],
-        ]
+        command = [command[0].replace("~/", env.get("HOME", "~") + "/", command[0].startswith("~/")), *command[1:]]
         reader, writer = os.pipe()
         try:
             os.set_blocking(writer, False)

@@ -16,15 +16,7 @@ if TYPE_CHECKING:
     from dpty.keeper.keeper import Keeper
 
 _SETTLE_SECONDS = 0.3  # lets an `rm -r` finish
-_VITAL = (
-    state.LOCK,
-    state.TOKEN,
-    state.ENVIRONMENT,
-    state.STATUS,
-    state.RECORD,
-    sockets.NAME,
-    journal.OUTPUT,
-)
+_VITAL = (state.LOCK, state.TOKEN, state.ENVIRONMENT, state.STATUS, state.RECORD, sockets.NAME, journal.OUTPUT)
 
 
 class Repair:

@@ -32,8 +32,7 @@ def _load() -> Any:
 
 lib = _load()
 _grid_ref = ffi.cast(
-    "GhosttyResult(*)(GhosttyTerminal, DptyTagged, GhosttyGridRef*)",
-    ffi.addressof(lib, "ghostty_terminal_grid_ref"),
+    "GhosttyResult(*)(GhosttyTerminal, DptyTagged, GhosttyGridRef*)", ffi.addressof(lib, "ghostty_terminal_grid_ref")
 )
 _scroll_viewport = ffi.cast(
     "void(*)(GhosttyTerminal, DptyTagged)", ffi.addressof(lib, "ghostty_terminal_scroll_viewport")
@@ -228,10 +227,7 @@ class Terminal:
 
     def _format_options(self, vt: bool) -> Any:
         options = sized("GhosttyFormatterTerminalOptions")
-        options.extra.size, options.extra.screen.size = (
-            ffi.sizeof(options.extra),
-            ffi.sizeof(options.extra.screen),
-        )
+        options.extra.size, options.extra.screen.size = (ffi.sizeof(options.extra), ffi.sizeof(options.extra.screen))
         options.emit = lib.GHOSTTY_FORMATTER_FORMAT_VT if vt else lib.GHOSTTY_FORMATTER_FORMAT_PLAIN
         return options
 
@@ -240,10 +236,6 @@ class Terminal:
         selection.start, selection.end = start[0], end[0]
         options.selection = selection
         formatter = _owned(
-            lib.ghostty_formatter_terminal_new,
-            "GhosttyFormatter",
-            lib.ghostty_formatter_free,
-            self.handle,
-            options[0],
+            lib.ghostty_formatter_terminal_new, "GhosttyFormatter", lib.ghostty_formatter_free, self.handle, options[0]
         )
         return _allocated(lib.ghostty_formatter_format_alloc, formatter)

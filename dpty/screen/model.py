@@ -75,10 +75,7 @@ class Screen:
 
     def resize(self, cols: int, rows: int, width_pixels: int = 0, height_pixels: int = 0) -> bytes:
         """Returns the size report, if the program asked for those."""
-        self._cell_pixels = (
-            width_pixels // cols or _CELL_PIXELS[0],
-            height_pixels // rows or _CELL_PIXELS[1],
-        )
+        self._cell_pixels = (width_pixels // cols or _CELL_PIXELS[0], height_pixels // rows or _CELL_PIXELS[1])
         self._limit_scrollback()
         self._size = (cols, rows)
         self.terminal.resize(cols, rows, *self._cell_pixels)

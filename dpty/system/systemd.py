@@ -47,12 +47,4 @@ def own_scope(session_id: str) -> list[str]:
         if is_safer_in_login(cgroups.read()):
             return []
     unit = f"dpty-{session_id}-{os.urandom(3).hex()}"
-    return [
-        "systemd-run",
-        "--user",
-        "--scope",
-        "--quiet",
-        "--collect",
-        f"--unit={unit}",
-        "--description=dpty session",
-    ]
+    return ["systemd-run", "--user", "--scope", "--quiet", "--collect", f"--unit={unit}", "--description=dpty session"]

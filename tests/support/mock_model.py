@@ -14,14 +14,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 PORT = 8111
-SHELL_TOOLS = (
-    "Bash",
-    "bash",
-    "exec_command",
-    "run_terminal_command",
-    "run_terminal_cmd",
-    "run_shell_command",
-)
+SHELL_TOOLS = ("Bash", "bash", "exec_command", "run_terminal_command", "run_terminal_cmd", "run_shell_command")
 TOOL_RESULT = r'"tool_result"|"function_call_output"|"role": "tool"|"functionResponse"'
 
 
@@ -69,11 +62,7 @@ def anthropic(text, call, key):
         {"type": "content_block_start", "index": 0, "content_block": block},
         {"type": "content_block_delta", "index": 0, "delta": delta},
         {"type": "content_block_stop", "index": 0},
-        {
-            "type": "message_delta",
-            "delta": {"stop_reason": "tool_use" if call else "end_turn"},
-            "usage": usage,
-        },
+        {"type": "message_delta", "delta": {"stop_reason": "tool_use" if call else "end_turn"}, "usage": usage},
         {"type": "message_stop"},
     ]
 
@@ -86,12 +75,7 @@ def responses(text, call, key):
         "content": [{"type": "output_text", "text": text}],
     }
     if call:
-        item = {
-            "type": "function_call",
-            "call_id": f"call_{key}",
-            "name": call[0],
-            "arguments": json.dumps(call[1]),
-        }
+        item = {"type": "function_call", "call_id": f"call_{key}", "name": call[0], "arguments": json.dumps(call[1])}
     usage = {"input_tokens": 1, "output_tokens": 1, "total_tokens": 2}
     return [
         {"type": "response.created", "response": {"id": key}},
@@ -108,11 +92,7 @@ def chat(text, call, key):
     chunk = {"id": key, "object": "chat.completion.chunk", "created": 1, "model": "mock"}
     usage = {"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2}
     last = {"index": 0, "delta": {}, "finish_reason": "tool_calls" if call else "stop"}
-    return [
-        chunk | {"choices": [{"index": 0, "delta": delta}]},
-        chunk | {"choices": [last], "usage": usage},
-        "[DONE]",
-    ]
+    return [chunk | {"choices": [{"index": 0, "delta": delta}]}, chunk | {"choices": [last], "usage": usage}, "[DONE]"]
 
 
 def gemini(text, call, _key):

@@ -79,16 +79,7 @@ class Sandbox:
         for name, content in settings(str(project)).items():
             (home / name).parent.mkdir(parents=True, exist_ok=True)
             (home / name).write_text(content if isinstance(content, str) else json.dumps(content))
-        serve = [
-            "sh",
-            "-c",
-            'ip link set lo up && exec "$@"',
-            "sh",
-            sys.executable,
-            "-I",
-            mock_model.__file__,
-            home,
-        ]
+        serve = ["sh", "-c", 'ip link set lo up && exec "$@"', "sh", sys.executable, "-I", mock_model.__file__, home]
         self._server = subprocess.Popen(
             ["unshare", "--user", "--map-root-user", "--net", *serve], stdout=subprocess.PIPE
         )
