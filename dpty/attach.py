@@ -9,10 +9,11 @@ from itertools import chain
 from dpty import config, login, state
 from dpty.client import DEFAULT_SIZE, Client
 from dpty.connection import Connection, Gone, connect
+from dpty.describing import describe
 from dpty.errors import Conflict, InvalidInput, NotFound, Unreachable
 from dpty.printing import complain, has_terminal, write
 from dpty.screen import sequences
-from dpty.session import describe, read_screen
+from dpty.screen_text import read_screen
 from dpty.system import terminal
 
 TYPE_CHECKING = False

@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 
 from dpty import limits, state
+from dpty.describing import describe
 from dpty.errors import Conflict, DptyError, Ended, NotFound, StorageError
 from dpty.reports import Event, Request, SessionInfo
-from dpty.session import Session, check_fields, describe
+from dpty.session import Session, check_fields
 from dpty.values import Value
 
 TYPE_CHECKING = False

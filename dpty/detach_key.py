@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 
 from dpty.errors import InvalidInput
+from dpty.screen.sequences import PASTE_END, PASTE_START
 
-_PASTE_START, _PASTE_END = b"\x1b[200~", b"\x1b[201~"
 _CTRL, _LOCKS = 4, 64 | 128  # Caps Lock and Num Lock
 _RELEASE = b"3"
 _SEQUENCE = (
@@ -53,16 +53,16 @@ class DetachKey:
         text, start, at = self._tail + data, self._released, 0
         while True:
             if self._pasting:
-                end = text.find(_PASTE_END, at)
+                end = text.find(PASTE_END, at)
                 if end < 0:
                     break
-                self._pasting, at = False, end + len(_PASTE_END)
+                self._pasting, at = False, end + len(PASTE_END)
             match = self._pattern.search(text, at)
             if not match:
                 break
             if self._is_key(match):
                 return text[start : match.start()], True
-            self._pasting, at = match[0] == _PASTE_START, match.end()
+            self._pasting, at = match[0] == PASTE_START, match.end()
         unfinished = _UNFINISHED.search(text, max(at, len(text) - 60))
         cut = unfinished.start() if unfinished else len(text)
         given = len(text) if self._pasting else max(start, cut)

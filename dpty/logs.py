@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import deque
 
-from dpty import journal, places, printing, reading
+from dpty import journal, places, printing, reading, rendering
 from dpty.errors import InvalidInput
 
 TYPE_CHECKING = False
@@ -15,10 +15,7 @@ if TYPE_CHECKING:
     from dpty.journal import Entry
     from dpty.state import SessionFiles
 
-    Piece = tuple[bytes, int]  # text, and the place that is safe to save once it has been written
-
 _FIRST_TAIL_BYTES = 256 * 1024
-_CONTROLS = re.compile(rb"[\0-\x08\x0b-\x1f\x7f]|\xc2[\x80-\x9f]")
 
 
 def write(
@@ -102,46 +99,10 @@ def _segments(files: SessionFiles, name: str) -> list[tuple[int, int]]:
 
 def _render(
     files: SessionFiles, source: Iterable[Entry], raw: bool, is_live: bool, is_open_ended: bool
-) -> Iterator[Piece]:
+) -> Iterator[rendering.Piece]:
     if raw:
         return ((entry.data, entry.at + len(entry.data)) for entry in source)
     status = files.stored_status()
-    return _whole_lines(source, is_open_ended) if status.pipe else _plain(source, status.size, is_live, is_open_ended)
-
-
-def _whole_lines(source: Iterable[Entry], is_open_ended: bool) -> Iterator[Piece]:
-    """For a pipe session, whose output was never drawn on a terminal."""
-    held: list[bytes] = []
-    end = 0
-    for entry in source:
-        end = entry.at + len(entry.data)
-        ended, newline, rest = entry.data.rpartition(b"\n")
-        if newline or len(held) > 128:
-            yield _CONTROLS.sub(b"", b"".join([*held, ended, newline])), end - len(rest) if newline else 0
-            held = []
-        held += [rest] if rest else []
-    if not is_open_ended:
-        yield _CONTROLS.sub(b"", b"".join(held)), end
-
-
-def _plain(source: Iterable[Entry], size: tuple[int, int], is_live: bool, is_open_ended: bool) -> Iterator[Piece]:
-    from dpty.screen.plain import PlainText
-
-    plain, place, end = PlainText(*size), 0, 0
-    for entry in source:
-        text = plain.restart() if entry.restart is not None else b""
-        if entry.size:
-            plain.resize(*entry.size)
-        if entry.at > end:
-            place = entry.at
-        text += plain.feed(entry.data)
-        end = entry.at + len(entry.data)
-        if is_live:
-            text += plain.pause()
-            if plain.is_full_screen or entry.restart is not None:
-                place = end
-            elif b"\n" in entry.data:
-                place = entry.at + entry.data.rindex(b"\n") + 1
-        yield text, place
-    if not is_open_ended:  # a reader gets a running program's last line when it is finished
-        yield plain.finish(), end
+    if status.pipe:
+        return rendering.whole_lines(source, is_open_ended)
+    return rendering.as_shown(source, status.size, is_live, is_open_ended)

@@ -40,19 +40,21 @@ def sequence(session: Folder) -> bytes:
         return b""
 
 
-def load(session: Folder, size: tuple[int, int], scrollback_lines: int) -> tuple[Screen, int]:
-    """The screen, and the offset that it has reached."""
+def load(
+    session: Folder, size: tuple[int, int], scrollback_lines: int, *, end: int | None, clusters: bool
+) -> tuple[Screen, int]:
+    """The screen, and the offset that it has reached. The journal past `end` is left out."""
     line, _, painted = session.read(FILE).partition(b"\n")
     try:
         header = json.loads(line)
         at, marks_seen, size = int(header["at"]), int(header["marks"]), limits.check_size(*header["size"])
     except (ValueError, LookupError, TypeError, InvalidInput):
         at, marks_seen, painted = 0, 0, b""
-    screen = Screen(*size, scrollback_lines)
+    screen = Screen(*size, scrollback_lines, clusters=clusters)
     screen.feed(painted)
     if not session.stat(journal.OUTPUT):
         return screen, at
-    entries, start = journal.read(session.child(journal.OUTPUT), at), at
+    entries, start = journal.read(session.child(journal.OUTPUT), at, end), at
     next(entries)  # the size at the start, which the checkpoint knows better
     for entry in entries:
         if entry.data:

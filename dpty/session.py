@@ -6,8 +6,9 @@ import os
 
 from dpty import limits, state
 from dpty.connection import Connection, Gone, connect
-from dpty.errors import Ended, InvalidInput, StorageError
-from dpty.record import Record, Status
+from dpty.describing import describe
+from dpty.errors import Ended, InvalidInput
+from dpty.record import Record
 from dpty.reports import Chunk, Frame, Request, SessionInfo
 
 TYPE_CHECKING = False
@@ -117,6 +118,8 @@ class Session:
             connection.ask("send", data, text=text is not None or not keys, enter=enter, keys=list(keys))
 
     def screen(self, *, scrollback: bool = False, ansi: bool = False) -> str:
+        from dpty.screen_text import read_screen
+
         return read_screen(self._files, scrollback=scrollback, ansi=ansi)
 
     def wait(self, pattern: str | None = None, *, activity: str | None = None, timeout: float | None = None) -> int:
@@ -186,66 +189,3 @@ def check_fields(*, labels: Mapping[str, str] | None, **given: str | None) -> di
         if len(value) > limits.TEXT_CHARACTERS:
             raise InvalidInput(f"label {key} is over {limits.TEXT_CHARACTERS} characters; shorten it")
     return fields | {"labels": dict(labels or {})}
-
-
-def describe(home: str, session_id: str) -> SessionInfo:
-    record = Record(
-        id=session_id, name=session_id, kind="unknown", command=[], cwd="", restart="never", created_at="", labels={}
-    )
-    status = Status(state="lost")
-    try:
-        files = state.SessionFiles(home, session_id)
-        status = files.status()
-        record = files.record()
-    except (StorageError, OSError) as error:
-        status.problem = str(error)
-    return SessionInfo(
-        id=session_id,
-        name=record.name,
-        kind=record.typed_kind or record.kind,
-        status=status.state,
-        pid=status.pid,
-        keeper_pid=status.keeper_pid,
-        exit_code=None if status.state in ("running", "lost") else status.exit_code,
-        restart=record.restart,
-        restarts=status.restarts,
-        agent_session_id=record.agent_session_id,
-        cwd=record.cwd,
-        command=record.command,
-        attached=status.attached,
-        title=status.title,
-        activity=status.activity,
-        labels=record.labels,
-        created_at=record.created_at,
-        in_shell=bool(record.typed_kind),
-        pipe=record.pipe,
-        resume_cmd=record.resume_cmd,
-        requests=len(status.requests),
-        notice=status.notice,
-        problem=status.problem,
-    )
-
-
-def read_screen(files: state.SessionFiles, **options: bool) -> str:
-    status = files.stored_status()
-    if status.pipe:
-        from dpty import logs
-
-        return b"".join(logs.last_lines(files, 10_000 if options.get("scrollback") else 24, raw=False)).decode(
-            errors="replace"
-        )
-    if connection := connect(files):
-        with connection:
-            try:
-                pieces = []
-                connection.send({"op": "screen", **options})
-                while (frame := connection.receive())[0].get("more"):
-                    pieces.append(frame[1])
-                return b"".join(pieces).decode()
-            except Gone:
-                pass
-    from dpty import config, saved_screen
-    from dpty.screen import restore
-
-    lines = config.load().get(describe(files.home, files.id).kind, "scrollback_lines")
-    return restore.text(saved_screen.load(files.folder, status.size, lines)[0], **options)

@@ -10,14 +10,14 @@ from dpty import limits
 from dpty.connection import Gone, connect
 from dpty.errors import Ended, InvalidInput, TimedOut
 from dpty.reading import Feed
-from dpty.session import read_screen
+from dpty.screen import sequences
+from dpty.screen_text import read_screen
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from dpty.protocol import Header
     from dpty.state import SessionFiles
 
-_SEQUENCE = re.compile(rb"\x1b(?:\[[0-?]*[ -/]*[@-~]|[]P_^X][^\a\x1b]*(?:\a|\x1b\\)|[ -/]*[0-OQ-WYZ\\`-~])")
 _UNFINISHED = re.compile(rb"\x1b(?:\[[0-?]*[ -/]*|[]P_^X][^\a\x1b]*\x1b?|[ -/]*)\Z")
 _LOOKBACK = 16 * 1024  # the longest match that is sure to be found across reads
 _SCREEN_INTERVAL, _EDGE_SECONDS = 0.1, 0.03
@@ -39,7 +39,7 @@ class StreamMatcher:
                 # Of a long string, such as an image, only the start and a possible terminator matter.
                 data, held = data[: unfinished.start()], unfinished[0]
                 self._held = held if len(held) < 256 else held[:128] + held[-1:]
-            data = _SEQUENCE.sub(b"", data)
+            data = sequences.strip(data)
         text = self._text + self._decode(data)
         carriage = "\r" if text.endswith("\r") else ""
         text = text.removesuffix(carriage).replace("\r\n", "\n").replace("\r", "\n")

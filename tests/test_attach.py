@@ -130,6 +130,19 @@ def test_quitting_vim_after_a_reattach_shows_the_shell(dpty, xterm):
     assert [line["text"] for line in xterm((80, 24), bytes(terminal.received))["main"]][1:3] == ["earlier", "back0"]
 
 
+def test_vim_with_wide_text_can_be_attached_from_a_narrower_terminal(dpty, xterm):
+    require(shutil.which("vim"), "vim")
+    (dpty.project / "wide").write_text("漢字" * 18 + "\n")
+    session = dpty.shell()
+    dpty("send", session, "seq 100; vim -u NONE -N wide; echo back$?")
+    dpty.wait(session, "漢字")
+    terminal = dpty.attach(session, size=(61, 24))
+    terminal.type(":q\r")
+    terminal.expect("back0")
+    lines = [line["text"] for line in xterm((61, 24), bytes(terminal.received))["main"]]
+    assert (lines[1:101], dpty.info(session)["problem"]) == ([*map(str, range(1, 101))], None)
+
+
 def test_bytes_pass_through_untouched_both_ways(dpty):
     terminal = dpty.terminal("new", *python(RAW + "while True: os.write(1, os.read(0, 999))"))
     terminal.expect("up\r\n")

@@ -66,6 +66,27 @@ def test_restored_terminal_equals_live(xterm, name, scrolled):
         assert_same(xterm(SIZE, restored(data), more.encode()), xterm(SIZE, data, more.encode()))
 
 
+@pytest.mark.parametrize("pending", ["", "\x1b[3"], ids=["between sequences", "inside one"])
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [("\x1b[?1049h\x1b[H", ""), ("\x1b[?1049h\x1b[H", "\x1b[?1049l"), ("", "\x1b[?7l")],
+    ids=["alternate screen", "hidden alternate screen", "autowrap off"],
+)
+def test_narrowing_through_a_wide_character_keeps_the_screen(xterm, before, after, pending):
+    screen = Screen(*SIZE, 100)
+    screen.feed(f"kept{SCROLL}{before}{'漢' * 8}\r\nx{after}{pending}".encode())
+    screen.resize(11, 6)
+    screen.feed(b"1mR" if pending else b"R")
+    state = xterm((11, 6), b"".join(restore(screen)))
+    assert state["main"][0]["text"] == "kept"
+    shown = text(screen).split()
+    assert shown == (["R"] if "1049l" in after else ["漢" * 5, "xR"] if before else ["漢" * 5, "漢" * 3, "xR"])
+
+
+def test_rows_scrolled_off_the_alternate_screen_are_not_restored():
+    assert b"gone" not in restored(b"\x1b[44m\x1b[?1049hgone\x1b[22Jshown")
+
+
 def test_a_joined_emoji_is_one_wide_cell():
     assert "🇳🇴👍🏽👩‍👩‍👧".encode() in (sent := restored("🇳🇴👍🏽👩‍👩‍👧".encode()))
     assert b"\x1b[1;7H" in sent

@@ -15,19 +15,20 @@ from _queue import SimpleQueue
 
 from dpty import journal, places, saved_screen
 from dpty.errors import StorageError
+from dpty.guarded_screen import GuardedScreen
 from dpty.keeper.checkpoints import Checkpoints
 from dpty.keeper.loop import Timer
-from dpty.screen.model import Screen
 from dpty.screen.restore import restore
-from dpty.system import memory
+from dpty.system import libc
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterator
     from typing import TypeVar
 
     from dpty.keeper.ledger import Ledger
     from dpty.keeper.loop import Loop
+    from dpty.screen.model import Screen
     from dpty.system.terminal import Size
 
     T = TypeVar("T")
@@ -45,16 +46,11 @@ class Recorder:
         self._ledger = ledger
         self.on_recorded: Callable[[journal.Entry, bytes], object] = lambda _entry, _replies: None
         self._max_bytes, folder = ledger.setting("journal_max_bytes"), ledger.files.folder
-        self._scrollback = 0 if ledger.record.pipe else ledger.setting("scrollback_lines")
-        self._screen, reached = Screen(*size, self._scrollback), 0
-        if restore_screen and not ledger.record.pipe:
-            try:
-                self._screen, reached = saved_screen.load(folder, size, self._scrollback)
-            except Exception as error:
-                ledger.report("screen", f"cannot restore the old screen: {error}")
+        self._model = GuardedScreen(folder, size, 0 if ledger.record.pipe else ledger.setting("scrollback_lines"))
+        reached = self._model.load() if restore_screen and not ledger.record.pipe else 0
         floor = max(reached, places.furthest(folder))
         self.journal = journal.Writer(folder.child(journal.OUTPUT, create=True), self._max_bytes, size, floor)
-        self.title = self._screen.title
+        self.title = self._model.use(lambda screen: screen.title, None)
         self.end = self._tidied_at = self.journal.end  # `end`: reported to `on_recorded`
         self._checkpoints = Checkpoints(folder, self.journal, 0 if ledger.record.pipe else self._max_bytes)
         self._pending: list[bytes] = []
@@ -75,6 +71,11 @@ class Recorder:
     @property
     def is_full(self) -> bool:
         return self._queued_bytes >= _QUEUED_BYTES
+
+    @property
+    def is_faithful(self) -> bool:
+        """False once the model has failed, since it may then differ from what the program drew."""
+        return not self._model.failure
 
     def record(self, data: bytes, answering: bool) -> None:
         """`answering`: no terminal saw this output, so its queries are ours to answer."""
@@ -104,23 +105,27 @@ class Recorder:
             self._finish(*self._done.get())
 
     def ask(self, question: Callable[[Screen], T], otherwise: T) -> T:
-        """Put a question to the up-to-date screen model, which is started afresh if it fails."""
+        """Put a question to the up-to-date screen model, and again to its replacement if it fails."""
         self.settle()
-        answer = self._guarded(question, otherwise)
+        failures = self._model.failures
+        answer = self._use(question, otherwise)
+        if self._model.failures > failures:
+            answer = self._use(question, otherwise)
         self._report_faults()
         self._idle_timer.within(_IDLE_SECONDS)
         return answer
 
     def take_signals(self) -> list[tuple[str, str]]:
         """Safe while the worker is adding more."""
-        signals = self._screen.signals
+        signals = self._model.screen.signals
         return [signals.popleft() for _ in range(len(signals))]
 
     def resize(self, size: Size) -> None:
-        self.ask(lambda screen: screen.resize(*size), b"")
-        self._has_tidied = False
+        self.settle()
         if size[:2] != self.journal.size or self.journal.end == 0:
             self._mark(size=size[:2])
+        self.ask(lambda screen: screen.resize(*size), b"")
+        self._has_tidied = False
 
     def begin_run(self, why: str) -> bytes:
         """Note a restart. Returns what a terminal should be sent."""
@@ -133,24 +138,22 @@ class Recorder:
         """Reading the scrollback inflates it; have it compressed again."""
         self._has_tidied = False
 
-    def paint(self, write: Callable[[bytes], object]) -> bool:
-        """Write the restore sequence. False if the model could not give one."""
-
-        def from_model(screen: Screen) -> bool:
-            for piece in restore(screen):
-                write(piece)
-            return True
-
+    def paint(self) -> Iterator[bytes]:
+        """The restore sequence, in pieces. It stops short if the model fails."""
         self.settle()
         if ready := self._checkpoints.current():
-            write(ready)
-            return True
+            yield ready
+            return
         self.touch_history()
-        return self.ask(from_model, False)
+        self._idle_timer.within(_IDLE_SECONDS)
+        pieces = self._use(restore, iter(()))
+        while (piece := self._use(lambda _screen: next(pieces, None), None)) is not None:
+            yield piece
+        self._report_faults()
 
     def finish(self) -> None:
         self.settle()
-        self._checkpoints.save(self._screen)
+        self._use(self._checkpoints.save, None)
         self._ledger.attempt("sync", "cannot sync the journal", self.journal.sync)
 
     def _mark(self, *, size: tuple[int, int] | None = None, restart: str | None = None) -> None:
@@ -191,29 +194,30 @@ class Recorder:
         except (OSError, StorageError) as error:
             self._faults["journal"] = f"cannot write the journal: {getattr(error, 'strerror', None) or error}"
             may_lag = 0
-        if self._ledger.record.pipe:
+        if self._ledger.record.pipe or self._model.has_given_up:
+            self._lag = 0
             return b""
-        goal = self.journal.end - (may_lag or len(batch))
-        for entry in journal.read(self.journal.folder, shown_to, goal) if goal > shown_to else ():
-            self._show(entry.data)
-        replies = b"" if may_lag else self._show(batch)
-        self._lag = min(may_lag, self.journal.end - shown_to)
-        if not self._lag:
-            self._checkpoints.during_output(self._screen)
-        return replies
 
-    def _show(self, data: bytes) -> bytes:
-        replies = self._guarded(lambda screen: screen.feed(data), b"")
-        self.title = self._screen.title
-        return replies
+        def show(screen: Screen) -> bytes:
+            goal = self.journal.end - (may_lag or len(batch))
+            for entry in journal.read(self.journal.folder, shown_to, goal) if goal > shown_to else ():
+                screen.feed(entry.data)
+            replies = b"" if may_lag else screen.feed(batch)
+            self.title, self._lag = screen.title, min(may_lag, self.journal.end - shown_to)
+            if not self._lag:
+                self._checkpoints.during_output(screen)
+            return replies
 
-    def _guarded(self, use: Callable[[Screen], T], otherwise: T) -> T:
-        try:
-            return use(self._screen)
-        except Exception as error:
-            self._faults["screen"] = f"the screen model failed and was cleared: {error}"
-            self._screen = Screen(*self.journal.size, self._scrollback)
-            return otherwise
+        return self._use(show, b"", sound_to=shown_to)
+
+    def _use(self, action: Callable[[Screen], T], otherwise: T, *, sound_to: int | None = None) -> T:
+        model, failures = self._model, self._model.failures
+        result = model.use(action, otherwise, sound_to=sound_to)
+        if model.failures > failures:
+            self._lag = 0
+            model.use(lambda screen: screen.resize(*self.journal.size), b"")
+            model.use(self._checkpoints.save, None)  # so that nobody replays what did it
+        return result
 
     def _collect(self) -> None:
         os.read(self._wake[0], 4096)
@@ -233,6 +237,8 @@ class Recorder:
         self.on_recorded(entry, replies)
 
     def _report_faults(self) -> None:
+        if failure := self._model.failure:
+            self._ledger.report("screen", f"the screen model failed ({failure}), so the screen may be inexact")
         while self._faults:
             self._ledger.report(*self._faults.popitem())
 
@@ -252,9 +258,10 @@ class Recorder:
 
     def _tidy(self) -> None:
         self.settle()
-        if self._checkpoints.when_idle(self._screen, attached=self._ledger.status.attached):
+        attached = self._ledger.status.attached
+        if self._use(lambda screen: self._checkpoints.when_idle(screen, attached=attached), False):
             self.touch_history()
         if not self._has_tidied or self.end - self._tidied_at > _IDLE_WORK_BYTES:
-            self._guarded(lambda screen: screen.compress(), None)
+            self._use(lambda screen: screen.compress(), None)
             self._has_tidied, self._tidied_at = True, self.end
-        memory.give_back()
+        libc.give_back_memory()

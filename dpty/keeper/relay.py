@@ -144,12 +144,12 @@ class Relay:
         if not viewer.read_only:
             self._replace_driver()
             self.resize(terminal.size(viewer.fd) or self.size)
-        was_painted = viewer.paint()
+        viewer.paint()
         viewer.listen(True)
         if not viewer.read_only:
             self._driving_viewer = viewer
             self._set_driver(viewer, "attach", "a terminal attached")
-        if self.run and not was_painted:  # programs redraw only for a real change of size
+        if self.run and not self.recorder.is_faithful:  # programs redraw only for a real change of size
             terminal.set_size(self.run.output, (self.size[0] - 1, *self.size[1:]))
             time.sleep(0.05)
             terminal.set_size(self.run.output, self.size)

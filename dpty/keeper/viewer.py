@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from dpty.keeper.server import Peer
     from dpty.protocol import Header
 
+_START_AFRESH = sequences.RESET_EVERYTHING + b"\r\n"
 _KEYSTROKE_BYTES = 16
 _STALLED_BYTES = 4 * MIB  # kept for a stalled terminal; past this, it is repainted instead
 _DRIVER_BYTES, _WATCHER_BYTES = 16 * 1024, MIB  # how far a terminal may lag before it slows the program
@@ -54,25 +55,25 @@ class Viewer:
         else:
             self._relay.loop.readers.pop(self.fd, None)
 
-    def paint(self) -> bool:
-        """False if the screen model could not say what to paint."""
+    def paint(self) -> None:
         self._outlet.write(sequences.PUSH_TITLE)
-        return self._repaint()
+        self._repaint()
 
     def release(self, farewell: Header) -> None:
         """Put the terminal back as it was found, then tell the client why."""
         self.listen(False)
         self._key_timer.cancel()
-        undo = sequences.RESET_EVERYTHING
-        if not self.stale:
+        undo = _START_AFRESH
+        if self._relay.recorder.is_faithful and not self.stale:
             undo = self._relay.recorder.ask(restore.leave, undo)
         self._outlet.write(undo + sequences.POP_TITLE)
         self._farewell = farewell
         self._on_outlet_change()
 
-    def _repaint(self) -> bool:
+    def _repaint(self) -> None:
         self._outlet.write(sequences.fresh_page((terminal.size(self.fd) or self._relay.size)[1]))
-        return self._relay.recorder.paint(self._outlet.write)
+        for piece in self._relay.recorder.paint():
+            self._outlet.write(piece)
 
     def _on_input(self) -> None:
         try:
@@ -112,7 +113,7 @@ class Viewer:
             self._relay.detach(self, "its terminal closed")
         elif outlet.stalled and outlet.size > _STALLED_BYTES and not self.stale:
             self.stale, self.show = True, lambda _data: None
-            outlet.replace_backlog(sequences.RESET_EVERYTHING + b"\r\n")
+            outlet.replace_backlog(_START_AFRESH)
         elif self.stale and not outlet.size:
             self.stale, self.show = False, outlet.write
             self._repaint()

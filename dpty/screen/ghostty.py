@@ -8,6 +8,7 @@ from importlib.machinery import PathFinder
 
 from dpty.errors import DptyError
 from dpty.screen._ghostty_abi import ffi as ffi
+from dpty.screen.sequences import CANCEL
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 # Where the fields of a packed cell start, as `ghostty_type_json` gives them.
 CONTENT_SHIFT, STYLE_SHIFT, WIDE_SHIFT, LINK_SHIFT = 2, 26, 42, 45
+_AUTOWRAP = 7
 
 
 class ScreenError(DptyError):
@@ -41,7 +43,7 @@ _scroll_viewport = ffi.cast(
 
 def check(result: int) -> None:
     if result:
-        raise ScreenError(f"the screen model failed with code {result}")
+        raise ScreenError(f"libghostty failed with code {result}")
 
 
 def sized(ctype: str) -> Any:
@@ -106,7 +108,15 @@ class Terminal:
         return _allocated(lib.ghostty_terminal_continuation_alloc, self.handle)
 
     def resize(self, cols: int, rows: int, cell_width: int, cell_height: int) -> None:
+        # With autowrap off, libghostty would cut lines for good instead of reflowing them.
+        wraps = self.mode(_AUTOWRAP)
+        self.set("MODE", ffi.new("GhosttyTerminalModeConfig*", [_AUTOWRAP, True]))
         check(lib.ghostty_terminal_resize(self.handle, cols, rows, cell_width, cell_height))
+        self.set("MODE", ffi.new("GhosttyTerminalModeConfig*", [_AUTOWRAP, wraps]))
+
+    def interject(self, data: bytes) -> None:
+        """Write sequences of our own, even in the middle of one of the program's."""
+        self.write(data if self.between_sequences else CANCEL + data + self.unfinished_sequence())
 
     def compress(self) -> None:
         result = ffi.new("GhosttyTerminalCompressionResult*")
@@ -177,6 +187,10 @@ class Terminal:
         check(lib.ghostty_grid_ref_cell(self.ref(x, y), cell))
         return int(cell[0])
 
+    def width_at(self, x: int, y: int) -> int:
+        """One of libghostty's `GHOSTTY_CELL_WIDE_` values."""
+        return self.cell(x, y) >> WIDE_SHIFT & 3
+
     def cells(self, rows: list[int]) -> Iterator[bytes]:
         """The packed cells, eight bytes each, of each of these ascending rows."""
         state = _owned(lib.ghostty_render_state_new, "GhosttyRenderState", lib.ghostty_render_state_free)
@@ -210,7 +224,7 @@ class Terminal:
         options.unwrap, options.trim = unwrap, trim
         last = self.cols - 1
         # Selecting the gap left by a wide character that wrapped would select that character too.
-        last -= self.cell(last, end - 1) >> WIDE_SHIFT & 3 == lib.GHOSTTY_CELL_WIDE_SPACER_HEAD
+        last -= self.width_at(last, end - 1) == lib.GHOSTTY_CELL_WIDE_SPACER_HEAD
         return self._format(options, self.ref(0, first), self.ref(last, end - 1))
 
     def format_state(self, terminal: tuple[str, ...] = (), screen: tuple[str, ...] = ()) -> bytes:

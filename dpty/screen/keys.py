@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from dpty.screen.ghostty import check, ffi, lib
+from dpty.screen.sequences import PASTE_END, PASTE_START
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,7 +26,6 @@ HELP = (
     "pageup, pagedown or f1 to f12, after any of ctrl-, alt- and shift-"
 )
 _BRACKETED_PASTE = 2004
-_PASTE_START, _PASTE_END = b"\x1b[200~", b"\x1b[201~"
 
 
 def is_key(name: str) -> bool:
@@ -85,4 +85,4 @@ def accepts_paste(screen: Screen) -> bool:
 
 def encode_paste(text: bytes) -> bytes:
     """Escapes are dropped, as terminals drop them, so that the text cannot end its own paste."""
-    return _PASTE_START + text.replace(b"\x1b", b"").replace(b"\r\n", b"\r").replace(b"\n", b"\r") + _PASTE_END
+    return PASTE_START + text.replace(b"\x1b", b"").replace(b"\r\n", b"\r").replace(b"\n", b"\r") + PASTE_END

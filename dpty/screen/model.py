@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 
 from dpty.screen.ghostty import Terminal, ffi, lib, string
+from dpty.screen.sequences import ALTERNATE_SCREEN_MODES, move
 from dpty.screen.settings import Settings
 
 TYPE_CHECKING = False
@@ -16,6 +17,7 @@ LONGEST_SEQUENCE = 16 * 1024 * 1024
 FOREGROUND, BACKGROUND = (0xFE, 0xFE, 0xFD), (0x01, 0x01, 0x02)
 _CELL_PIXELS = (8, 16)
 _GRAPHEME_CLUSTERING = 2027
+_CLEAR_HIDDEN_ALTERNATE_SCREEN = b"\x1b[?1047h\x1b[?1047l"
 _STATUS_REPORT = b"7501;"
 # libghostty drops scrollback a page at a time, so it needs this much slack to always hold enough.
 _CELLS_IN_A_PAGE, _BYTES_IN_A_CELL = 215 * 215, 9
@@ -23,24 +25,24 @@ _MOST_BYTES = 96 * 1024 * 1024  # for each 10,000 lines; it binds only past some
 _FLOOD_BYTES, _MOST_COLOURS_AND_LINKS = 32 * 1024, 40
 
 
-def blank_terminal(cols: int, rows: int) -> Terminal:
+def blank_terminal(cols: int, rows: int, *, clusters: bool = True) -> Terminal:
     terminal = Terminal.create(cols, rows)
     terminal.set("SCROLLBACK_MAX_BYTES", ffi.NULL)
     terminal.set("KITTY_IMAGE_STORAGE_LIMIT", ffi.new("uint64_t*", 0))
     # Agents count a flag or a joined emoji as one wide cell.
-    terminal.set("MODE_DEFAULT", ffi.new("GhosttyTerminalModeConfig*", [_GRAPHEME_CLUSTERING, True]))
+    terminal.set("MODE_DEFAULT", ffi.new("GhosttyTerminalModeConfig*", [_GRAPHEME_CLUSTERING, clusters]))
     return terminal
 
 
 class Screen:
-    def __init__(self, cols: int, rows: int, scrollback_lines: int) -> None:
-        self.terminal = terminal = blank_terminal(cols, rows)
+    def __init__(self, cols: int, rows: int, scrollback_lines: int, *, clusters: bool = True) -> None:
+        self.terminal = terminal = blank_terminal(cols, rows, clusters=clusters)
         self.settings = Settings()
         self.scrollback_lines = scrollback_lines
         self.signals: deque[tuple[str, str]] = deque(maxlen=64)  # (title, report or notification, text)
         self._cell_pixels = _CELL_PIXELS
         self._replies: list[bytes] = []
-        self._size, self._light_bytes = (cols, rows), 0
+        self.size, self._light_bytes = (cols, rows), 0
         self._limit_scrollback()
         terminal.set("CONTINUATION_MAX_BYTES", ffi.new("size_t*", LONGEST_SEQUENCE))
         terminal.set("UNKNOWN_MAX_BYTES", ffi.new("size_t*", 4096))
@@ -77,8 +79,10 @@ class Screen:
         """Returns the size report, if the program asked for those."""
         self._cell_pixels = (width_pixels // cols or _CELL_PIXELS[0], height_pixels // rows or _CELL_PIXELS[1])
         self._limit_scrollback()
-        self._size = (cols, rows)
+        is_narrower, self.size = cols < self.size[0], (cols, rows)
         self.terminal.resize(cols, rows, *self._cell_pixels)
+        if is_narrower:
+            self._erase_cut_characters()
         self._limit_scrollback()
         return self._take_replies()
 
@@ -92,28 +96,40 @@ class Screen:
 
     def first_row(self, terminal: Terminal) -> int:
         """Where the scrollback that the user asked for begins, in this screen's terminal or a copy."""
-        return max(0, terminal.history_rows - self.scrollback_lines)
+        return max(0, terminal.history_rows - (0 if terminal.on_alternate_screen else self.scrollback_lines))
 
     def compress(self) -> None:
         """For when output has stopped."""
         self._limit_scrollback()
         self.terminal.compress()
 
+    def _erase_cut_characters(self) -> None:
+        """The alternate screen is cut, not reflowed, and libghostty cannot copy a terminal in which that has
+        left half of a wide character."""
+        terminal, (cols, rows) = self.terminal, self.size
+        if terminal.on_alternate_screen:
+            top, (x, y) = terminal.history_rows, terminal.cursor
+            cut = [row for row in range(rows) if terminal.width_at(cols - 1, top + row) == lib.GHOSTTY_CELL_WIDE_WIDE]
+            if cut:
+                terminal.interject(b"".join(move(cols - 1, row) + b"\x1b[K" for row in cut) + move(x, y))
+        elif self.settings.modes.keys() & ALTERNATE_SCREEN_MODES:
+            terminal.interject(_CLEAR_HIDDEN_ALTERNATE_SCREEN)
+
     def _note_flood(self, data: bytes) -> None:
         is_heavy = data.count(b"8;2;", 0, 4096) + data.count(b"]8;", 0, 4096) > _MOST_COLOURS_AND_LINKS
         self._light_bytes = 0 if is_heavy else self._light_bytes + len(data)
-        is_light = self._light_bytes > self.scrollback_lines * self._size[0]
+        is_light = self._light_bytes > self.scrollback_lines * self.size[0]
         if (is_light and self.terminal.history_rows > self.scrollback_lines) != self._is_flooding:
             self._limit_scrollback(flooding=not self._is_flooding)
 
     def _limit_scrollback(self, *, flooding: bool = False) -> None:
         """A limit in lines is exact, but libghostty meets it by unmapping pages, and faulting in new ones takes
         most of a flood's time. A limit in bytes reuses them, and serves while rows are not heavily styled."""
-        self._is_flooding, cols = flooding, self._size[0]
+        self._is_flooding, cols = flooding, self.size[0]
         rows = self.scrollback_lines + (2 * _CELLS_IN_A_PAGE // cols if self.scrollback_lines else 0)
         most_bytes = max(_MOST_BYTES, self.scrollback_lines * _MOST_BYTES // 10_000)
         if flooding:
-            most_bytes = min(most_bytes, 2 * (rows + self._size[1]) * (cols + 1) * _BYTES_IN_A_CELL)
+            most_bytes = min(most_bytes, 2 * (rows + self.size[1]) * (cols + 1) * _BYTES_IN_A_CELL)
         self.terminal.set("SCROLLBACK_MAX_BYTES", ffi.new("size_t*", most_bytes))
         self.terminal.set("SCROLLBACK_MAX_LINES", ffi.NULL if flooding else ffi.new("size_t*", rows))
 
@@ -126,7 +142,7 @@ class Screen:
         self._replies.append(bytes(ffi.buffer(data, length)))
 
     def _on_size_query(self, _terminal: Any, _user: Any, out: Any) -> bool:
-        out.columns, out.rows = self._size
+        out.columns, out.rows = self.size
         out.cell_width, out.cell_height = self._cell_pixels
         return True
 

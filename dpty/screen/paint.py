@@ -89,7 +89,7 @@ class Painter:
     def last_character(self, y: int) -> tuple[int, bytes]:
         """The column at which the row's last character starts, and that character."""
         (cells,) = self._terminal.cells([y])
-        is_second_half = self._terminal.cell(self._cols - 1, y) >> WIDE_SHIFT & 3 == lib.GHOSTTY_CELL_WIDE_SPACER_TAIL
+        is_second_half = self._terminal.width_at(self._cols - 1, y) == lib.GHOSTTY_CELL_WIDE_SPACER_TAIL
         start = self._cols - 1 - is_second_half
         return start, self._row(y, cells, start, False, True).encode()
 

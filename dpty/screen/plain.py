@@ -20,8 +20,8 @@ _MOST_MEMORY = 256 * 1024 * 1024
 
 
 class PlainText:
-    def __init__(self, cols: int, rows: int) -> None:
-        self._terminal = blank_terminal(cols, rows)
+    def __init__(self, cols: int, rows: int, *, clusters: bool = True) -> None:
+        self._terminal = blank_terminal(cols, rows, clusters=clusters)
         self._terminal.set("SCROLLBACK_MAX_LINES", ffi.NULL)
         self._terminal.set("SCROLLBACK_MAX_BYTES", ffi.new("size_t*", _MOST_MEMORY))
         self._held = b""

@@ -10,7 +10,7 @@ import re
 
 from dpty.screen.ghostty import ScreenError, ffi, string
 from dpty.screen.paint import Painter, printable, sgr
-from dpty.screen.sequences import CANCEL, PLAIN_PEN, POP_TITLE, PUSH_TITLE
+from dpty.screen.sequences import ALTERNATE_SCREEN_MODES, CANCEL, PLAIN_PEN, POP_TITLE, PUSH_TITLE, move
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,9 +21,8 @@ if TYPE_CHECKING:
 
 _ORIGIN, _CURSOR_VISIBLE, _KEYPAD, _SIDE_MARGINS = 6, 25, 66, 69
 _ON_BY_DEFAULT = {7, 8, _CURSOR_VISIBLE}
-_ALTERNATE_SCREEN = (1049, 1047, 47)
 # These act when set, rather than describe a state, or are restored with the cursor.
-_NOT_REPLAYED = {2, 3, 1048, 2026, _ORIGIN, _KEYPAD, _SIDE_MARGINS, *_ALTERNATE_SCREEN}
+_NOT_REPLAYED = {2, 3, 1048, 2026, _ORIGIN, _KEYPAD, _SIDE_MARGINS, *ALTERNATE_SCREEN_MODES}
 _ANSI_MODES = (4, 20)  # insert, newline
 _COLOURS = {10: "FOREGROUND", 11: "BACKGROUND", 12: "CURSOR"}
 _KEYBOARD_STACK_DEPTH = 8
@@ -37,7 +36,7 @@ def restore(screen: Screen, lines: int | None = None) -> Iterator[bytes]:
     if terminal.on_alternate_screen:
         main = _copy(terminal, _TO_MAIN_SCREEN, history=True)
         yield from _contents(screen, main, lines)
-        switch = next((mode for mode in _ALTERNATE_SCREEN if terminal.mode(mode)), 1049)
+        switch = next((mode for mode in ALTERNATE_SCREEN_MODES if terminal.mode(mode)), 1049)
         yield _pushes(_keyboard_stack(main)) + _saved_cursor(main, keep_pen=switch == 1049)
         yield b"\x1b[?%dh%s\x1b[H\x1b[J" % (switch, PLAIN_PEN)
     yield from _contents(screen, terminal, lines)
@@ -128,17 +127,13 @@ def _contents(screen: Screen, terminal: Terminal, lines: int | None) -> Iterator
     yield b"".join(painter.rows(rows)).removesuffix(b"\r\n")
 
 
-def _move(x: int, y: int) -> bytes:
-    return b"\x1b[%d;%dH" % (y + 1, x + 1)
-
-
 def _pen(terminal: Terminal) -> bytes:
     return sgr(terminal.get("CURSOR_STYLE", "GhosttyStyle")).encode() + terminal.format_state(screen=_PEN_PARTS)
 
 
 def _saved_cursor(twin: Terminal, *, keep_pen: bool = False) -> bytes:
     twin.write(b"\x1b]8;;\x1b\\\x1b8")
-    return _move(*twin.cursor) + _pen(twin) + b"\x1b7" + (b"" if keep_pen else PLAIN_PEN)
+    return move(*twin.cursor) + _pen(twin) + b"\x1b7" + (b"" if keep_pen else PLAIN_PEN)
 
 
 def _cursor(terminal: Terminal) -> bytes:
@@ -154,14 +149,14 @@ def _cursor(terminal: Terminal) -> bytes:
         out += b"\x1b[?6h"
         origin = {final: int(first) - 1 for first, final in re.findall(rb"(\d+);\d+([rs])", margins)}
         x, y = max(0, x - origin.get(b"s", 0)), max(0, y - origin.get(b"r", 0))
-    return out + _move(x, y) + reprinted + _pen(terminal)
+    return out + move(x, y) + reprinted + _pen(terminal)
 
 
 def _free_line(twin: Terminal) -> bytes:
     x, y = twin.cursor
     shown = twin.format(twin.history_rows, twin.history_rows + twin.rows, trim=True).rstrip(b"\n")
     last = shown.count(b"\n") if shown else -1
-    return _move(0, y) if x == 0 and last < y else _move(0, max(y, last)) + b"\r\n"
+    return move(0, y) if x == 0 and last < y else move(0, max(y, last)) + b"\r\n"
 
 
 def _private_modes(screen: Screen) -> dict[int, bool]:

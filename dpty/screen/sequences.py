@@ -1,6 +1,10 @@
 """Fixed escape sequences, for code that has no screen model to ask."""
 
+import re
+
 CANCEL = b"\x18"  # abandons a half-written sequence
+ALTERNATE_SCREEN_MODES = (1049, 1047, 47)
+PASTE_START, PASTE_END = b"\x1b[200~", b"\x1b[201~"
 PUSH_TITLE, POP_TITLE = b"\x1b[22;0t", b"\x1b[23;0t"
 PLAIN_PEN = b'\x1b[m\x1b]8;;\x1b\\\x1b[0"q\x1b(B\x0f'
 
@@ -14,6 +18,15 @@ RESET_EVERYTHING = (
     + b"\x1b]104\x1b\\\x1b]110\x1b\\\x1b]111\x1b\\\x1b]112\x1b\\"
     + PLAIN_PEN
 )
+
+
+def move(x: int, y: int) -> bytes:
+    return b"\x1b[%d;%dH" % (y + 1, x + 1)
+
+
+def strip(data: bytes) -> bytes:
+    """Without its whole escape sequences."""
+    return re.sub(rb"\x1b(?:\[[0-?]*[ -/]*[@-~]|[]P_^X][^\a\x1b]*(?:\a|\x1b\\)|[ -/]*[0-OQ-WYZ\\`-~])", b"", data)
 
 
 def fresh_page(rows: int) -> bytes:
