@@ -18,6 +18,9 @@ from dpty.system import terminal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from typing import Any
+
     from dpty.protocol import Header
     from dpty.session import Session
 
@@ -30,20 +33,38 @@ def require_terminal() -> None:
         raise InvalidInput("attach needs a terminal; use ssh -t, or dpty screen, logs and send from a script")
 
 
+def create_here(
+    client: Client, command: Sequence[str] = (), *, size: tuple[int, int] | None = None, **settings: Any
+) -> Session:
+    """A session that waits for this terminal to attach. `size` serves if the terminal does not know its own."""
+    return client.create(command, size=terminal.size(0) or size or DEFAULT_SIZE, await_terminal=True, **settings)
+
+
 def choose(client: Client, reference: str | None, create: bool) -> tuple[Session, bool]:
-    """The session to attach to, and whether it has just been created."""
+    """The session to attach to, and whether its program has just been started."""
     try:
         # With -c the word is a name: it must not pick some other session whose id starts with it.
         if not create or reference is None or reference in {*chain(*state.names(client.home).items())}:
-            return client.latest() if reference is None else client.get(reference), False
+            session = client.latest() if reference is None else client.get(reference)
+            return session, create and _reopen_shell(state.SessionFiles(session.home, session.id))
     except NotFound:
         if not create:
             raise
     require_terminal()
     try:
-        return client.create(name=reference, size=terminal.size(0) or DEFAULT_SIZE, await_terminal=True), True
+        return create_here(client, name=reference), True
     except Conflict:  # another attach created it first
         return client.get(reference or ""), False
+
+
+def _reopen_shell(files: state.SessionFiles) -> bool:
+    """Otherwise one `exit` would leave `ssh HOST dpty attach -c main` with nothing to attach to, for good."""
+    if files.status().state in ("running", "lost") or files.record().kind != "shell":
+        return False
+    from dpty import lifecycle
+
+    require_terminal()
+    return lifecycle.resume(files, size=terminal.size(0))
 
 
 def attach(session: Session, *, read_only: bool = False, is_new: bool = False) -> int:
@@ -70,6 +91,8 @@ def attach(session: Session, *, read_only: bool = False, is_new: bool = False) -
     while (is_new or status.state == "running") and (connection := connect(files)):
         with connection:
             farewell, caught = _lend_terminal(connection, request)
+        if farewell["end"] == "stopped" and not caught and _runs_again(files):
+            continue
         if caught not in (signal.SIGTSTP, signal.SIGCONT) or farewell["end"] != "detached":
             return _conclude(files, farewell, caught)
         if caught == signal.SIGTSTP:
@@ -77,6 +100,15 @@ def attach(session: Session, *, read_only: bool = False, is_new: bool = False) -
     write(read_screen(files, ansi=True))
     status = files.status()
     return _conclude(files, {"end": status.state, "exit_code": status.exit_code}, None)
+
+
+def _runs_again(files: state.SessionFiles) -> bool:
+    """`dpty restart` holds the session's lock from before its stop until after its start."""
+    try:
+        with files.lock():
+            return files.status().state == "running"
+    except NotFound:
+        return False
 
 
 def _refuse_loop(files: state.SessionFiles) -> None:
@@ -92,7 +124,7 @@ def _refuse_loop(files: state.SessionFiles) -> None:
         tty = statuses[inside].attached_tty
     if inside == files.id:
         raise Conflict(
-            f"this terminal is already inside session {files.id}; detach first, or unset DPTY_SESSION if it is not"
+            f"this terminal is already inside session {files.name()}; detach first, or unset DPTY_SESSION if it is not"
         )
 
 
@@ -142,13 +174,14 @@ def _lend_terminal(connection: Connection, request: Header) -> tuple[Header, int
 
 
 def _conclude(files: state.SessionFiles, farewell: Header, caught: int | None) -> int:
-    import shlex
-
-    name, end, code = describe(files.home, files.id).name, farewell["end"], farewell.get("exit_code")
+    name, end, code = files.reference(), farewell["end"], farewell.get("exit_code")
     if end in ("detached", "replaced"):
         how = "detached from" if end == "detached" else "replaced by a new attach to"
-        complain(f"{how} {name}; dpty attach {shlex.quote(name)} returns to it")
+        complain(f"{how} {name}; dpty attach {name} returns to it")
         return 128 + caught if caught else 0
-    fate = {"lost": "was interrupted", "exited": f"exited with status {code}", "stopped": "was stopped"}
-    complain(f"{name} {fate.get(end, f'kept ending ({end})')}; dpty resume {shlex.quote(name)} starts it again")
-    return 1 if end == "lost" else int(code or 0)
+    if end == "lost":
+        complain(f"{name} was interrupted; dpty attach {name} or dpty resume {name} starts it again")
+        return 1
+    fate = {"exited": f"exited with status {code}", "stopped": "was stopped"}
+    complain(f"{name} {fate.get(end, f'kept ending ({end})')}; dpty resume {name} starts it again")
+    return int(code or 0)

@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 import dpty
-from dpty import limits, options, state
+from dpty import acting, limits, options, state
 from dpty.client import DEFAULT_SIZE, Client
 from dpty.errors import Ended, NotFound, TimedOut
 from dpty.options import Command, Group, label_option, session_argument, setting_options
@@ -55,19 +55,16 @@ def command(example: str, name: str | None = None, **settings: Any) -> Callable[
 @click.argument("cmd", nargs=-1)
 def new(cmd: tuple[str, ...], detached: bool, size: tuple[int, int] | None, **settings: Any) -> int:
     """Start CMD, or your shell, in a new session and attach to it."""
-    attaches = not detached and has_terminal()
-    first_size = options.terminal_size() if attaches else size
-    session = Client().create(cmd, size=first_size or size or DEFAULT_SIZE, await_terminal=attaches, **settings)
-    if not attaches:
-        say(session.id)
+    if detached or not has_terminal():
+        say(Client().create(cmd, size=size or DEFAULT_SIZE, **settings).id)
         return 0
     from dpty import attach
 
-    return attach.attach(session, is_new=True)
+    return attach.attach(attach.create_here(Client(), cmd, size=size, **settings), is_new=True)
 
 
 @command("dpty attach work\nssh -t host dpty attach -c main", "attach")
-@click.option("-c", "--create", is_flag=True, help="Create a shell of that name if there is none.")
+@click.option("-c", "--create", is_flag=True, help="Create a shell of that name if there is none, or reopen it.")
 @click.option("--read-only", is_flag=True, help="Watch without replacing, typing or resizing.")
 @session_argument(required=False)
 def attach_(id: str | None, create: bool, read_only: bool) -> int:
@@ -106,7 +103,7 @@ def ls(as_json: bool, quiet: bool, status: str | None, labels: dict[str, str]) -
 
         write(table.sessions(infos, os.get_terminal_size(1).columns if os.isatty(1) else None, wants_colour()))
     elif os.isatty(1):
-        say("No sessions. Start one with dpty new.")
+        say("No sessions match." if status or labels else "No sessions. Start one with dpty new.")
 
 
 @command("dpty set work --restart always -l team=web", "set")
@@ -132,23 +129,25 @@ def tag_agent(id: str, agent_id: str | None) -> None:
     Client().get(id).tag(options.id_from_hook() if agent_id is None else agent_id)
 
 
-@command("dpty stop work api --timeout 20")
+@command("dpty stop work api --timeout 20\ndpty stop $(dpty ls -q)")
 @session_argument(nargs=-1)
-@click.option("--timeout", metavar="S", type=float, default=5.0, show_default=True, help="Seconds before force.")
+@click.option(
+    "--timeout", metavar="S", type=float, default=limits.STOP_SECONDS, show_default=True, help="Seconds before force."
+)
 def stop(id: tuple[str, ...], timeout: float) -> int:
     """End the program and all that it started. No policy restarts it."""
-    options.outlive_terminal()
-    return options.for_each(id, lambda session: session.stop(timeout))
+    acting.outlive_terminal()
+    return acting.for_each(id, lambda session: session.stop(timeout))
 
 
 @command("dpty restart work")
 @session_argument()
 def restart(id: str) -> None:
     """Stop, then resume, with the same id, name and history."""
-    options.outlive_terminal()
+    acting.outlive_terminal()
     session = Client().get(id)
     session.restart()
-    options.tell_notice(session)
+    acting.tell_notice(session)
 
 
 @command("dpty resume --all\ndpty resume work -- claude --model opus")
@@ -164,11 +163,11 @@ def resume(id: str | None, everything: bool, cwd: str | None, env: dict[str, str
     """
     if everything == (id is not None) or (everything and (cwd or env)):
         raise click.UsageError("Give one ID, or --all alone.")
-    options.outlive_terminal()
+    acting.outlive_terminal()
     if id is not None:
         session = Client().get(id)
         if session.resume(cmd, cwd=cwd, env=env):
-            options.tell_notice(session)
+            acting.tell_notice(session)
         return 0
     failed = False
     for done in Client().resume_all():
@@ -187,10 +186,12 @@ def forget(id: tuple[str, ...], ended: bool) -> int:
         raise click.UsageError("Give IDs, or --ended.")
     if ended:
         Client().forget_ended()
-    return options.for_each(id, lambda session: session.forget())
+    return acting.for_each(id, lambda session: session.forget())
 
 
-@command('dpty send work "run the tests"\ndpty send work - < prompt.txt\ndpty send work -k ctrl-c')
+@command(
+    'dpty send work "run the tests"\ndpty send work - < prompt.txt\ndpty send work -k ctrl-c\ndpty send work -- ls -l'
+)
 @session_argument()
 @click.argument("text", nargs=-1)
 @click.option("--no-enter", is_flag=True, help="Do not press Enter after TEXT.")

@@ -100,9 +100,9 @@ class Client:
     def latest(self) -> Session:
         """The session that a bare `dpty attach` means: the live or lost one used last, detached ones first."""
 
-        def rank(info: SessionInfo) -> tuple[bool, float]:
-            facts = state.SessionFiles(self.home, info.id).folder.stat(state.STATUS)
-            return not info.attached, facts.st_mtime if facts else 0
+        def rank(info: SessionInfo) -> tuple[bool, bool, str]:
+            used_at = state.SessionFiles(self.home, info.id).stored_status().used_at
+            return not info.pipe, not info.attached, used_at or info.created_at
 
         here = os.environ.get("DPTY_SESSION")
         usable = [

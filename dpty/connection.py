@@ -83,7 +83,7 @@ def connect(files: state.SessionFiles) -> Connection | None:
                 connection.peer.close()
             pid = files.stored_status().keeper_pid
             raise Unreachable(
-                f"the keeper of {files.id} (pid {pid}) is alive but not answering; try again, or see dpty doctor"
+                f"the keeper of {files.name()} (pid {pid}) is alive but not answering; try again, or see dpty doctor"
             )
 
 

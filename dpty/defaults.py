@@ -1,4 +1,4 @@
-"""What a new session gets when the user does not say: command, kind, policy, name and environment."""
+"""What a new session gets when the user does not say: command, kind, policy, name, umask and environment."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import sys
 
 from dpty import agents, limits, shells
 from dpty.errors import InvalidInput
+from dpty.system.processes import Process
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,7 +22,25 @@ _OUTER_TERMINAL = ("COLUMNS", "LINES", "TMUX", "TMUX_PANE", "STY", "ZELLIJ", "DP
 _FOR_AN_AGENTS_TOOLS = {"NO_COLOR": "1", "PAGER": "cat", "GIT_PAGER": "cat", "GIT_EDITOR": "true"}
 
 
-def shell() -> list[str]:
+def command() -> list[str]:
+    """The user's shell. Under `ssh HOST dpty …` nothing has read their profile yet, so it is a login shell."""
+    return [*_shell(), "-l"] if _is_remote_command() and shells.is_interactive(_shell()) else _shell()
+
+
+def umask() -> int:
+    mask = os.umask(0o077)  # the only way to read it; a strict one cannot expose another thread's files
+    os.umask(mask)
+    return mask
+
+
+def _is_remote_command() -> bool:
+    if "SSH_CONNECTION" not in os.environ:
+        return False
+    leader, parent, *_ = [process.argv() for process in Process(os.getsid(0)).ancestry()] + [[], []]
+    return " ".join(parent).startswith("sshd") and not shells.is_interactive(leader)
+
+
+def _shell() -> list[str]:
     import pwd
 
     try:
@@ -31,7 +50,7 @@ def shell() -> list[str]:
 
 
 def kind(command: list[str], executable: str, pipe: bool) -> str:
-    if not pipe and (shells.is_interactive(command) or command == shell()):
+    if not pipe and (shells.is_interactive(command) or command == _shell()):
         return "shell"
     agent = agents.identify(command) or agents.identify([os.path.realpath(executable)])
     if agent and (agent.is_conversation(command, pipe) or agent.is_server(command, pipe)):

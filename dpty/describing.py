@@ -34,6 +34,7 @@ def describe(home: str, session_id: str) -> SessionInfo:
         command=record.command,
         attached=status.attached,
         title=status.title,
+        foreground=status.foreground,
         activity=status.activity,
         labels=record.labels,
         created_at=record.created_at,

@@ -28,7 +28,7 @@ Findings = Iterator[tuple[str, str]]
 
 
 def examine(client: Client) -> Findings:
-    checks: list[Callable[[Client], Findings]] = [_config, _storage, _start_up, _logout, _sessions, _agents]
+    checks: list[Callable[[Client], Findings]] = [_config, _storage, _start_up, _logout, _keychain, _sessions, _agents]
     for check in checks:
         try:
             yield from check(client)
@@ -79,6 +79,16 @@ def _logout(_client: Client) -> Findings:
         yield FAULT, f"logout: lingering is off and logind ends all your processes at the last one; {mend}"
     else:
         yield ADVICE, f"logout: lingering is off, so sessions started from a desktop or service end with it; {mend}"
+
+
+def _keychain(_client: Client) -> Findings:
+    """On macOS, a program started outside the desktop's session finds the login keychain locked."""
+    if shutil.which("launchctl"):
+        context = subprocess.run(["launchctl", "managername"], capture_output=True, text=True).stdout.strip()
+        if context == "Aqua":
+            yield OK, "keychain: sessions started here belong to the desktop login"
+        else:
+            yield ADVICE, "keychain: agents started here may find it locked; run security unlock-keychain first"
 
 
 def _sessions(client: Client) -> Findings:

@@ -13,9 +13,7 @@ import select
 import stat
 import time
 
-from dpty.record import name_in
 from dpty.reports import Event
-from dpty.state import RECORD
 from dpty.system.folder import Folder
 
 TYPE_CHECKING = False
@@ -72,7 +70,7 @@ class Cursor:
                 whole, newline, _ = files.folder.read(name)[self._offset :].rpartition(b"\n")
                 self._offset += len(whole + newline)
                 lines += whole.splitlines()
-        name = (lines and name_in(files.folder.read(RECORD))) or files.id
+        name = files.name() if lines else ""
         return [event for line in lines if (event := _parse(line, name))]
 
 

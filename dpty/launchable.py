@@ -6,12 +6,14 @@ import os
 
 from dpty.errors import LaunchFailed
 
+_ANOTHER = "give dpty new or dpty resume another with -C"
+
 
 def check_directory(cwd: str) -> str:
     if not os.path.isdir(cwd):
-        raise LaunchFailed(f"directory {cwd} does not exist; create it, or choose another with -C")
+        raise LaunchFailed(f"directory {cwd} does not exist; create it, or {_ANOTHER}")
     if not os.access(cwd, os.X_OK):
-        raise LaunchFailed(f"directory {cwd} cannot be entered; mend its permissions, or choose another with -C")
+        raise LaunchFailed(f"directory {cwd} cannot be entered; mend its permissions, or {_ANOTHER}")
     return cwd
 
 

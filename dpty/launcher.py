@@ -39,8 +39,8 @@ class Launcher:
     def __exit__(self, *_: object) -> None:
         self._close()
 
-    def run(self, order: Header, lock: int) -> str | None:
-        """Returns once the program has been executed, with anything that the user must be told."""
+    def run(self, order: Header, lock: int) -> None:
+        """Returns once the program has been executed."""
         while True:
             try:
                 self._keeper.receive()
@@ -53,7 +53,7 @@ class Launcher:
                 self._spawn()
         self._keeper.send(order, fd=lock)
         try:
-            return self._keeper.receive()[0].get("notice")
+            self._keeper.receive()
         except Gone:
             raise KeeperDied(
                 f"the keeper ended while starting: {self._last_words()}; try dpty resume {self._id}"

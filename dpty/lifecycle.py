@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
     from dpty.system.terminal import Size
 
-STOP_SECONDS = 5.0
 _RESUME_REASONS = {"lost": "the session was interrupted; resumed", "running": "restarted with new settings"}
 
 
@@ -43,7 +42,7 @@ def create(
         settings, environment = config.load(), defaults.environment(env)
         if pipe and not command:
             raise InvalidInput("a pipe session needs a command; give one after --")
-        argv, directory = _check_command(command) or defaults.shell(), _directory(cwd)
+        argv, directory = _check_command(command) or defaults.command(), _directory(cwd)
         kind = defaults.kind(argv, locate(argv, directory, environment), pipe)
         created_at = event_log.timestamp(time.time())
         record = Record(
@@ -56,6 +55,7 @@ def create(
             created_at=created_at,
             labels={},
             pipe=pipe,
+            umask=defaults.umask(),
         )
         record.change(fields)
         record.restart = record.restart or defaults.policy(record, settings)
@@ -135,7 +135,7 @@ def resume(
             locate(argv or old.command, directory or old.cwd, old_env | extra) if argv or not old.resume_cmd else ""
         )
         with Launcher(files.id) as launcher:
-            lock = _end_keeper(files, stop_after=STOP_SECONDS)
+            lock = _end_keeper(files, stop_after=limits.STOP_SECONDS)
             try:
                 old, before = files.record(), files.stored_status()  # the keeper's last word
                 record = _changed(old, argv, executable, directory, settings)
@@ -145,7 +145,7 @@ def resume(
                         files.save_environment(typed | extra, state.TYPED_ENVIRONMENT)
                 if len(files.folder.read(state.TOKEN)) < 32:  # a power cut can leave it empty
                     files.folder.replace(state.TOKEN, os.urandom(16).hex().encode())
-                files.save_status(Status(size=before.size, pipe=record.pipe))
+                files.save_status(before.for_next_keeper(pipe=record.pipe))
                 reason = "restarted by dpty restart" if restart else _RESUME_REASONS.get(status.state, "resumed")
                 try:
                     launcher.run(_order(files, record, settings, size, reason, size is not None), lock)
@@ -195,7 +195,7 @@ def forget(home: str, session_id: str, *, only: Sequence[str] = limits.STATUSES)
         if status not in only:
             return False
         if status == "running" or Program.last_of(files).is_alive():
-            raise Conflict(f"session {files.id} is still running; end it first with dpty stop {files.id}")
+            raise Conflict(f"session {files.name()} is still running; end it first with dpty stop {files.reference()}")
         os.close(_end_keeper(files, stop_after=None))
         _delete(files)
     return True

@@ -16,6 +16,7 @@ GREETING_BYTES = 1024
 CONNECTIONS = 256
 SCROLLBACK_LINES = 1_000_000
 CONFIG_BYTES = MIB
+STOP_SECONDS = 5.0  # before force, by default
 
 POLICIES = ("never", "on-failure", "always")
 STATUSES = ("running", "exited", "stopped", "restart-loop", "lost")

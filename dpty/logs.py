@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections import deque
 
@@ -33,11 +34,13 @@ def write(
         raise InvalidInput("--stderr is for a pipe session, and cannot follow; drop it, or -f")
     name = journal.STDERR if stderr else journal.OUTPUT
     start = 0 if reader is None else places.load(files.folder, reader)
+    last = b""
     if lines is not None:
         start = max((end for _, end in _segments(files, name)), default=0)
-        for line in last_lines(files, lines, raw=raw, name=name, end=start):
-            printing.write(line)
+        last = b"".join(last_lines(files, lines, raw=raw, name=name, end=start))
+        printing.write(last)
         if not follow:
+            _end_line(last, raw)
             return
     if raw and not follow and reader is None and printing.takes_files():
         _copy_raw(files, name)
@@ -55,8 +58,10 @@ def write(
     is_live = follow or reader is not None
     for text, place in _render(files, noting_gaps(source, start), raw, is_live, is_open_ended):
         printing.write(text)
+        last = text or last
         if reader is not None:
             places.save(files.folder, reader, place)
+    _end_line(last, raw)
 
 
 def last_lines(
@@ -77,6 +82,12 @@ def last_lines(
         if start == spans[0][0] or len(kept) == kept.maxlen:
             return list(kept)[-count:]
         reach *= 8
+
+
+def _end_line(last: bytes, raw: bool) -> None:
+    """A shell's log ends at its prompt, and the user's own would be joined to that."""
+    if last[-1:] not in b"\n" and not raw and os.isatty(1):
+        printing.write(b"\n")
 
 
 def _note_gap(size: int) -> None:

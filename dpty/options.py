@@ -14,15 +14,31 @@ import click
 from dpty import limits, state
 from dpty.client import Client
 from dpty.errors import DptyError, InvalidInput
-from dpty.printing import complain
-from dpty.session import Session
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+_HABITS = {
+    "a": "attach",
+    "help": "--help",
+    "kill": "stop",
+    "kill-session": "stop",
+    "list": "ls",
+    "rename": "set",
+    "rm": "forget",
+    "start": "new",
+}
 _HOOK_ID_KEYS = ("session_id", "sessionId", "conversation_id", "conversationId", "thread-id", "sessionID")
 
 
 class Command(click.Command):
     """Its epilog is examples, one a line."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            if words := next((each for each in self.params if each.name in ("text", "cmd")), None):
+                ctx.fail(f"{error.format_message()} If it is part of {words.human_readable_name}, put -- before that.")
+            raise
 
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Examples"):
@@ -38,8 +54,7 @@ class Group(click.Group):
     ) -> tuple[str | None, click.Command | None, list[str]]:
         word = args[0]
         if word not in self.commands and not word.startswith("-") and not ctx.resilient_parsing:
-            habits = {"list": "ls", "a": "attach", "kill": "stop", "rm": "forget", "rename": "set", "start": "new"}
-            likely = habits.get(word) or limits.suggestion(word, list(self.commands))
+            likely = _HABITS.get(word) or limits.suggestion(word, list(self.commands))
             ctx.fail(f"No such command {word!r}." + (f" Did you mean {likely!r}?" if likely else ""))
         return super().resolve_command(ctx, args)
 
@@ -104,12 +119,6 @@ environment_option = click.option(
 )
 
 
-def terminal_size() -> tuple[int, int, int, int] | None:
-    from dpty.system import terminal
-
-    return terminal.size(0)
-
-
 def id_from_hook() -> str:
     try:
         payload = None if sys.stdin.isatty() else json.loads(sys.stdin.buffer.read(limits.INPUT_BYTES))
@@ -120,34 +129,3 @@ def id_from_hook() -> str:
             if isinstance(table, dict) and isinstance(table.get(key), str):
                 return str(table[key])
     raise InvalidInput("stdin is not a hook's JSON with a session_id; pass that, or give AGENT_ID")
-
-
-def outlive_terminal() -> None:
-    """The session being stopped may be the one that this command runs in."""
-    import signal
-
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)
-
-
-def tell_notice(session: Session) -> None:
-    if notice := session.info().notice:
-        complain(notice)
-
-
-def for_each(references: tuple[str, ...], act: Callable[[Session], object]) -> int:
-    """Side by side, so that one slow or failing session does not hold up the rest."""
-
-    def attempt(reference: str) -> bool:
-        try:
-            act(Client().get(reference))
-        except DptyError as error:
-            complain(str(error))
-            return False
-        return True
-
-    if len(references) < 2:
-        return int(not all(map(attempt, references)))
-    from concurrent.futures import ThreadPoolExecutor
-
-    with ThreadPoolExecutor(32) as pool:
-        return int(not all([*pool.map(attempt, dict.fromkeys(references))]))

@@ -18,13 +18,12 @@ from prompt_toolkit.layout import BufferControl, FormattedTextControl, HSplit, L
 from prompt_toolkit.layout.processors import BeforeInput
 
 from dpty import attach, event_log, table
-from dpty.client import DEFAULT_SIZE, Client
+from dpty.client import Client
 from dpty.errors import DptyError
 from dpty.limits import visible
 from dpty.printing import wants_colour
 from dpty.reports import SessionInfo
 from dpty.session import Session
-from dpty.system import terminal
 
 _HELP = "Enter attach   ^N new   ^R resume   ^K stop   ^X forget   Esc quit"
 _PREVIEW_SECONDS, _LIST_SECONDS = 0.3, 3.0  # events refresh the list at once, but a killed keeper sends none
@@ -150,8 +149,7 @@ class Picker:
 
     def _create(self) -> None:
         try:
-            name, size = self._filter.text.strip() or None, terminal.size(0) or DEFAULT_SIZE
-            self._app.exit(result=(self._client.create(name=name, size=size, await_terminal=True), True))
+            self._app.exit(result=(attach.create_here(self._client, name=self._filter.text.strip() or None), True))
         except DptyError as error:
             self._message = str(error)
 

@@ -100,7 +100,7 @@ def attach(files: SessionFiles, read_only: bool) -> int:
             news = feed.news
     delivery.acknowledge(everything=not _reader_is_gone(0))
     if news["end"] != "detached":
-        complain(f"session {files.id}: {'replaced by a new attach' if news['end'] == 'replaced' else news['end']}")
+        complain(f"session {files.name()}: {'replaced by a new attach' if news['end'] == 'replaced' else news['end']}")
     return 1 if news["end"] == "lost" else int(news.get("exit_code") or 0)
 
 

@@ -18,7 +18,7 @@ VERSION = 1
 _NAME_LINE = re.compile(rb'version = \d+\nid = "\w+"\nname = "([^"\\\n]+)"\n')
 _REQUIRED = {"id": str, "name": str, "kind": str, "command": list, "cwd": str, "restart": str, "created_at": str}
 _FOR_TYPED_AGENTS = {"typed_kind": str, "typed_command": list, "typed_cwd": str}
-_OPTIONAL = {"labels": dict, "resume_cmd": str, "agent_session_id": str, **_FOR_TYPED_AGENTS}
+_OPTIONAL = {"labels": dict, "umask": int, "resume_cmd": str, "agent_session_id": str, **_FOR_TYPED_AGENTS}
 
 
 class Record(Value):
@@ -31,6 +31,7 @@ class Record(Value):
     created_at: str
     labels: dict[str, str]
     pipe: bool = False
+    umask: int | None = None
     resume_cmd: str | None = None
     agent_session_id: str | None = None
     launched: bool = False  # `command` has been started at least once
@@ -63,11 +64,16 @@ class Status(Value):
     tty: str | None = None  # the program's terminal
     attached: bool = False
     attached_tty: str | None = None
+    used_at: str | None = None  # the last attach or detach
     title: str | None = None
+    foreground: str | None = None  # the program that a shell is running
     activity: str | None = None
     requests: tuple[dict[str, Any], ...] = ()
     notice: str | None = None
     problem: str | None = None
+
+    def for_next_keeper(self, *, pipe: bool) -> Status:
+        return Status(size=self.size, used_at=self.used_at, pipe=pipe)
 
 
 def dump_record(record: Record) -> bytes:

@@ -28,6 +28,7 @@ class SessionInfo(Value):
     command: list[str]
     attached: bool
     title: str | None
+    foreground: str | None  # the program that a shell is running
     activity: str | None
     labels: dict[str, str]
     created_at: str

@@ -53,7 +53,7 @@ class Session:
 
         lifecycle.resume(self._files, restart=True)
 
-    def stop(self, timeout: float = 5.0) -> None:
+    def stop(self, timeout: float = limits.STOP_SECONDS) -> None:
         """End the program and all that it started, by force after `timeout` seconds."""
         from dpty import lifecycle
 
@@ -155,7 +155,8 @@ class Session:
         files = self._files
         if connection := connect(files):
             return connection
-        raise Ended(f"session {self.id} is {files.status().state}; start it again with dpty resume {self.id}")
+        ending, name = files.status().state, files.reference()
+        raise Ended(f"session {name} is not running ({ending}); start it again with dpty resume {name}")
 
     def _tell_keeper(self, op: str, **fields: object) -> bool:
         """False if there is no keeper."""

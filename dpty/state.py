@@ -77,6 +77,15 @@ class SessionFiles:
             mend = f"mend {self.folder.path}/{RECORD} or run dpty forget {self.id}"
             raise StorageError(f"session {self.id}: {error}; {mend}") from None
 
+    def name(self) -> str:
+        return stored.name_in(self.folder.read(RECORD)) or self.id
+
+    def reference(self) -> str:
+        """How to call the session in a message that may be pasted into a shell."""
+        import shlex  # needed on the way to a message only
+
+        return shlex.quote(self.name())
+
     def save_record(self, record: Record) -> None:
         self.folder.replace(RECORD, stored.dump_record(record), sync=True)
 
@@ -88,7 +97,8 @@ class SessionFiles:
             if status.state == "running" and not self.has_keeper():
                 status.state = "stopped" if status.stopping else "lost"
         if status.state != "running":
-            status.pid = status.keeper_pid = status.activity = status.tty = status.attached_tty = None
+            status.pid = status.keeper_pid = status.tty = status.attached_tty = None
+            status.activity = status.foreground = None
             status.attached, status.requests = False, ()
         return status
 

@@ -39,6 +39,7 @@ def session_cells(info: SessionInfo) -> dict[str, str]:
     is_at_home = home != "/" and f"{info.cwd}/".startswith(f"{home}/")
     command = " ".join([os.path.basename(word) for word in info.command[:1]] + info.command[1:])
     trouble = info.problem or (info.notice if info.status != "running" else None)
+    captions = (None if info.in_shell else info.foreground, info.title) if info.status == "running" else ()
     return {
         "ID": info.id,
         "NAME": info.name,
@@ -49,7 +50,7 @@ def session_cells(info: SessionInfo) -> dict[str, str]:
         "ACTIVITY": info.activity or "",
         "AGE": _age(info.created_at),
         "DIRECTORY": "~" + info.cwd.removeprefix(home) if is_at_home else info.cwd,
-        "DOING": f"! {trouble}" if trouble else (info.status == "running" and info.title) or command,
+        "DOING": f"! {trouble}" if trouble else " · ".join(filter(None, captions)) or command,
     }
 
 

@@ -74,7 +74,7 @@ def wait(files: SessionFiles, regex: str | None, activity: str | None, timeout: 
                         _check(deadline)
                 news = feed.news
             except TimeoutError:
-                raise TimedOut(f"timed out after {timeout:g} s waiting for session {files.id}") from None
+                raise TimedOut(f"timed out after {timeout:g} s waiting for session {files.name()}") from None
             except Gone:
                 pass
     if pattern and not wanted and _search(pattern, read_screen(files, unwrap=True)):
@@ -82,7 +82,10 @@ def wait(files: SessionFiles, regex: str | None, activity: str | None, timeout: 
     status = files.status()
     ending, code = news.get("end", status.state), news.get("exit_code", status.exit_code)
     if regex is not None or wanted or ending == "lost" or code is None:
-        raise Ended(f"session {files.id} is {ending}, so the wait cannot end as asked; see dpty events {files.id}")
+        name = files.reference()
+        raise Ended(
+            f"session {name} is not running ({ending}), so the wait cannot end as asked; see dpty events {name}"
+        )
     return int(code)
 
 

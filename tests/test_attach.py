@@ -192,12 +192,16 @@ def test_the_users_shell_is_never_left_non_blocking(dpty):
     assert not int(flags, 8) & os.O_NONBLOCK
 
 
-def test_a_suspended_client_gives_the_terminal_back_until_it_continues(dpty):
+@pytest.mark.parametrize("number", [signal.SIGTSTP, signal.SIGSTOP], ids=["TSTP", "STOP"])
+def test_a_suspended_client_gives_the_terminal_back_until_it_continues(dpty, number):
     session, outer = dpty.shell(), outer_shell(dpty)
     outer.type(f"dpty attach {session}\r")
     outer.expect(r"ready\$")
-    psutil.Process(outer.pid).children()[0].send_signal(signal.SIGTSTP)
+    psutil.Process(outer.pid).children()[0].send_signal(number)
     outer.expect(r"outer\$")
+    time.sleep(0.15)  # the keeper checks at most ten times a second
+    dpty("send", session, "echo output")
+    dpty.reach(session, attached=False)
     outer.type("fg\r")
     outer.expect(r"ready\$")
     outer.type("echo in$DPTY_SESSION\r")
@@ -264,6 +268,43 @@ def test_attach_creates_on_request_and_defaults_to_the_latest(dpty):
     dpty("detach", "main")
     dpty.terminal("attach").expect(r"ready\$")
     assert [(info["name"], info["attached"]) for info in dpty.sessions()] == [("main", True)]
+
+
+def test_the_latest_session_is_the_one_last_attached_not_the_busiest(dpty):
+    used, busy = dpty.shell(), dpty.shell()
+    dpty.attach(used).detach()
+    dpty("send", busy, r"printf '\033]2;news\007'")
+    dpty.reach(busy, title="news")
+    dpty.kill_keeper(used)
+    dpty("resume", "--all")
+    dpty.terminal("attach").expect(r"ready\$")
+    dpty.reach(used, attached=True)
+
+
+def test_attach_with_create_reopens_an_ended_shell_but_no_other_command(dpty):
+    first = dpty.terminal("attach", "-c", "main")
+    first.expect(r"ready\$")
+    first.type("cd /usr; echo in$PWD\r")
+    dpty.reach("main", cwd="/usr")
+    first.type("exit 3\r")
+    assert first.finish() == dpty.terminal("attach", "main").finish() == 3
+    again = dpty.terminal("attach", "-c", "main")
+    again.expect(r"in/usr(.|\n)*ready\$")
+    again.type("echo again$PWD\r")
+    again.expect("again/usr")
+    dpty.wait(dpty.new("echo", "once", options=["-n", "job"]))
+    assert dpty.terminal("attach", "-c", "job").finish() == 0
+    assert dpty("logs", "job") == "once\n"
+
+
+def test_the_terminal_stays_attached_through_dpty_restart_even_from_inside(dpty):
+    session = dpty.shell()
+    terminal = dpty.attach(session)
+    terminal.type("A=old; dpty restart $DPTY_SESSION\r")
+    terminal.expect(r"restarted by dpty restart(.|\n)*ready\$")
+    terminal.type("echo [$A]\r")
+    terminal.expect(r"\[\]")
+    terminal.detach()
 
 
 def test_only_the_attached_terminal_sets_the_size_and_types(dpty):

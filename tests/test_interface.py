@@ -31,6 +31,14 @@ def test_the_table_fits_the_terminal_and_lines_up(dpty, columns):
     dpty.terminal("ls").expect(rb"\x1b\[32mrunning")
 
 
+def test_logs_on_a_terminal_ends_its_last_line(dpty):
+    dpty.wait(session := dpty.new("printf", "unfinished"))
+    for flags in ([], ["-n", "1"]):
+        terminal = dpty.terminal("logs", session, *flags)
+        terminal.finish()
+        assert (terminal.received, dpty("logs", session, *flags)) == (b"unfinished\r\n", "unfinished")
+
+
 def test_the_picker_puts_waiting_first_filters_previews_and_returns_after_a_detach(dpty):
     dpty.wait(dpty.new("sh", "-c", WAITING, options=["-n", "agent"]), "--activity", "waiting")
     dpty.shell("-n", "漢字-shell")

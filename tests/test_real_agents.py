@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import signal
+import subprocess
 import time
 from pathlib import Path
 
@@ -231,6 +232,43 @@ def test_an_agents_screen_is_restored(dpty, xterm, agent):
     assert_restores(dpty, xterm, session, (80, 24))
 
 
+TRUSTING_KEYS = {
+    "claude": ["down", "enter"],
+    "codex": ["enter"],
+    "grok": ["y"],
+    "gemini": ["enter"],
+    "copilot": ["enter"],
+}
+
+
+@pytest.mark.parametrize("agent", TRUSTING_KEYS)
+def test_send_never_answers_a_folder_trust_dialog(dpty, sandbox, agent):
+    stranger = dpty.root / "stranger"
+    (stranger / ".grok/hooks").mkdir(parents=True)  # grok asks only where there is something to run
+    (stranger / ".grok/hooks/a.json").write_text('{"hooks":{"Stop":[{"hooks":[{"type":"command","command":"true"}]}]}}')
+    subprocess.run(["git", "init", "-q", stranger], check=True)
+    settings = dpty.home / ".gemini/settings.json"
+    settings.write_text(settings.read_text().replace('{"enabled": false}', '{"enabled": true}'))
+    session = dpty.new(*command(agent), options=["-C", stranger])
+    assert "nothing was typed" in dpty.error("send", session, "say:yes")
+    assert "rust" in dpty("screen", session)
+    assert {"activity": "waiting", "restarts": 0}.items() <= dpty.info(session).items()
+    dpty("send", session, *(f"--key={key}" for key in TRUSTING_KEYS[agent]))
+    until(lambda: dpty.info(session)["activity"] != "waiting", describe=lambda: dpty("screen", session))
+    say(dpty, session, "one")
+    assert history(sandbox, "one") == ["say:one"]
+
+
+@every_agent
+def test_a_conversation_that_quotes_a_dialog_is_not_taken_for_one(dpty, agent):
+    quoted = "● 1. Yes\nAllow once  Allow always  Reject\nYes, proceed y\nNo, quit n\nenter to confirm · esc to cancel"
+    session = dpty.new(*command(agent))
+    dpty("send", session, f"say:one\n{quoted}")
+    hear(dpty, session, "one")
+    say(dpty, session, "two")
+    assert "waiting" not in [event.get("activity") for event in dpty.events(session)]
+
+
 @pytest.mark.parametrize("agent", ["claude", "codex"])
 def test_ctrl_z_does_not_strand_an_agent_that_has_no_shell(dpty, agent):
     session = dpty.new(*command(agent))
@@ -238,6 +276,11 @@ def test_ctrl_z_does_not_strand_an_agent_that_has_no_shell(dpty, agent):
     dpty("send", session, "-k", "ctrl-z")
     time.sleep(1.5)  # an agent that ignores the key shows nothing to wait for
     say(dpty, session, "two")
+    terminal = dpty.attach(session)
+    terminal.type(b"\x1b[122;133u")  # with Num Lock on
+    time.sleep(1.5)
+    terminal.close()
+    say(dpty, session, "three")
 
 
 def test_a_kill_straight_after_clear_resumes_the_new_conversation(dpty, sandbox):

@@ -103,6 +103,26 @@ def test_a_typed_agent_that_dies_first_at_a_shutdown_is_still_resumed(dpty):
     assert [process.name() for process in dpty.processes() if process.terminal()] == ["bash"]
 
 
+def test_a_typed_agent_that_was_quit_just_before_a_restart_stays_quit(dpty):
+    dpty.script("agy", AGENT)
+    session = dpty.shell()
+    dpty("send", session, "agy; dpty restart $DPTY_SESSION")
+    before = dpty.reach(session, kind="agy")
+    dpty("send", session, "-k", "enter")
+    until(lambda: dpty.info(session)["pid"] not in (None, before["pid"]))
+    assert dpty.info(session)["kind"] == "shell"
+
+
+def test_a_session_keeps_the_umask_that_it_was_created_with(dpty):
+    dpty.terminal(
+        "-c", "umask 077; dpty new -d -n private --restart always sh -c 'umask; exec cat'", program="sh"
+    ).finish()
+    dpty.wait("private", "0077")
+    dpty.power_cut()
+    dpty.terminal("-c", "umask 002; dpty resume --all", program="sh").finish()
+    dpty.wait("private", r"resumed\]\n0077")
+
+
 @pytest.mark.parametrize("line", ["agy; echo quit", "agy models", "timeout --foreground 600 agy"])
 def test_only_an_agent_in_a_conversation_at_the_time_is_resumed(dpty, line):
     dpty.script("agy", AGENT)

@@ -99,13 +99,14 @@ def test_a_crash_approves_nothing(dpty):
     assert not ran(dpty, "never")
 
 
-@pytest.mark.parametrize("agent", ["grok", "gemini"])
+@pytest.mark.parametrize("agent", ["grok", "gemini", "copilot", "opencode"])
 def test_other_agents_requests_need_an_attach(dpty, agent):
     session = dpty.new(agent, *(["--permission-mode", "default"] if agent == "grok" else []))
     dpty("send", session, "touch:other")
     (request,) = until(dpty.requests, describe=lambda: dpty("screen", session))
     assert (request["needs_attach"], request["deadline"]) == (True, None)
     assert "needs an attach" in dpty.error("approve", request["id"])
+    assert "permission request is open" in dpty.error("send", session, "go on")
     assert not ran(dpty, "other")
 
 

@@ -134,3 +134,9 @@ def test_a_keeper_stays_in_its_login_only_where_that_outlives_the_manager(monkey
 def test_the_launchd_agent_keeps_text_as_text():
     job = plistlib.loads(service.plist_text((DPTY, "resume"), {"DPTY_HOME": "<a> & 'b'"}).encode())
     assert (job["EnvironmentVariables"], job["AbandonProcessGroup"]) == ({"DPTY_HOME": "<a> & 'b'"}, True)
+
+
+@pytest.mark.parametrize(("context", "level"), [("Aqua", "ok"), ("Background", "advice")])
+def test_doctor_warns_of_a_macos_context_without_the_keychain(dpty, context, level):
+    dpty.script("launchctl", f'test "$1" = managername && echo {context}')
+    assert f"{level:<6} keychain" in dpty("doctor", status=None)

@@ -40,6 +40,16 @@ def test_the_default_is_the_users_shell_under_a_readable_name(dpty):
     ]
 
 
+def test_ls_names_a_shells_foreground_program_but_keeps_none_of_its_arguments(dpty):
+    session = dpty.shell()
+    dpty("send", session, "sh -c 'read line' hunter$((1 + 1))")
+    dpty.reach(session, foreground="sh")
+    assert dpty("ls").split()[-1] == "sh"
+    assert not [path for path in dpty.folder(session).rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
+    dpty("send", session, "-k", "enter")
+    dpty.reach(session, foreground=None)
+
+
 def test_ls_creates_nothing(dpty):
     assert (dpty("ls"), dpty("ls", "--json"), dpty()) == ("", "[]\n", "")
     assert not os.path.exists(dpty.env["DPTY_HOME"])
@@ -128,7 +138,7 @@ def test_exit_status_and_last_output_are_kept(dpty):
         (["stop", "takn"], 1, "did you mean 'taken'"),
         (["stop", ""], 1, "no session"),
         (["stop", "taken", "--timeout", "-1"], 1, "0 or more"),
-        (["forget", "taken"], 1, "still running"),
+        (["forget", "taken"], 1, "still running; end it first with dpty stop taken"),
         (["forget"], 2, "--ended"),
         (["resume"], 2, "--all"),
         (["resume", "taken", "-C", "/no/such/place"], 1, "does not exist"),
@@ -142,6 +152,8 @@ def test_exit_status_and_last_output_are_kept(dpty):
         (["logs", "taken", "--reader", "../x"], 1, "cannot name a reader"),
         (["approve", "nonsense"], 1, "no request"),
         (["detach"], 2, "Missing argument"),
+        (["send", "taken", "ls", "-l"], 2, "put -- before"),
+        (["help"], 2, "Did you mean '--help'"),
         (["atach"], 2, "Did you mean 'attach'"),
     ],
     ids=lambda value: " ".join(value)[:40].encode("unicode_escape").decode() if isinstance(value, list) else "",

@@ -72,6 +72,7 @@ def login(dpty):
         remote = [f"{getpass.getuser()}@127.0.0.1", f"env {env} DISPLAY={key} {command}"]
         return dpty.terminal(*trust, "-A", "-t", "-p", port, *remote, program="ssh", env=agent)
 
+    (dpty.home / ".profile").write_text(f"PS1='ready$ ' PATH={dpty.env['PATH']} PROFILE=read")
     yield login
     for server in servers:
         server.terminate()
@@ -99,3 +100,15 @@ def test_a_session_survives_the_link_and_reaches_each_new_agent(dpty, login, dep
     third.expect("resumed main")
     dpty("send", "main", "ssh-add -l")
     dpty.wait("main", "third-key")
+
+
+@pytest.mark.parametrize("is_remote_command", [True, False], ids=["remote command", "typed after logging in"])
+def test_a_shell_reads_the_profile_only_if_nothing_has_yet(dpty, login, is_remote_command):
+    terminal = login("key", "dpty attach -c main" if is_remote_command else "bash --norc")
+    if not is_remote_command:
+        terminal.expect(r"ready\$")
+        terminal.type("dpty attach -c main\r")
+    until(lambda: [info for info in dpty.sessions() if info["attached"]])
+    dpty("send", "main", "echo [$PROFILE]")
+    dpty.wait("main", r"\[read\]" if is_remote_command else r"\[\]")
+    assert dpty.info("main")["kind"] == "shell"

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from dpty.system.processes import Process
 
 UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
+_DIALOG_ROWS = 14
 
 
 class Context(Value):
@@ -72,6 +73,7 @@ class Agent:
     resume_words: tuple[str, ...] = ("--resume", "{id}")
     server_words = ""  # any of these arguments makes it speak a JSON-lines protocol
     title_signs: tuple[tuple[str, str], ...] = ()  # (pattern, activity); the first match wins
+    screen_signs: tuple[tuple[str, str], ...] = ()  # likewise, for a dialog that Enter would answer
     answers_dialogs = False  # it has a `dialog` method, checked against the real CLI
     says_idle_early = False  # so a first prompt must also wait for its screen to settle
     enter_delay = 0.6  # seconds between pasted text and an Enter that submits it
@@ -184,6 +186,11 @@ class Agent:
 
     def title_activity(self, title: str) -> str | None:
         return next((activity for sign, activity in self.title_signs if re.search(sign, title)), None)
+
+    def screen_activity(self, screen: str) -> str | None:
+        """A sign must end the screen, so that a conversation which only quotes a dialog is not taken for one."""
+        bottom = "\n".join([line for line in screen.split("\n") if line.strip(" │┃")][-_DIALOG_ROWS:])
+        return next((activity for sign, activity in self.screen_signs if re.search(rf"{sign}\Z", bottom)), None)
 
     def dialog(self, screen: str) -> Dialog | None:
         """The permission dialog on this screen, if it is one that is known to be safe to answer."""

@@ -41,6 +41,10 @@ class Copilot(Agent):
     transcripts = ("session-state/{id}/events.jsonl",)
     start_flag = "--session-id"
     resume_words = ("--resume={id}",)
+    screen_signs = (
+        (r"│ Do you want to .*(\n│.*)*\n╰─+╯", "asking"),
+        (r"│ ❯ \d+\. .*(\n│.*)*\n╰─+╯", "waiting"),
+    )
     enter_delay = 0.2
 
     def observe(self, processes: list[Process], context: Context) -> Observation:

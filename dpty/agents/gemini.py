@@ -39,6 +39,7 @@ class Gemini(Agent):
     message_pattern = rb'"type": ?"(gemini"|user","content":(?!\[\{"text":"<session_context>))'
     start_flag = "--session-id"
     title_signs = (("^✋", "asking"), ("^✦", "working"), ("^◇", "idle"))
+    screen_signs = ((r"│ ● +\d+\. .*(\n *│.*)*\n *╰─+╯", "waiting"),)
     says_idle_early = True  # a prompt sent then would miss the resumed history
     enter_delay = 0.2
 

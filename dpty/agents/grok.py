@@ -42,6 +42,7 @@ class Grok(Agent):
     transcripts = ("sessions/*/{id}",)
     start_flag = "--session-id"
     title_signs = (("^⚠ Action Required", "asking"), ("^[⠀-⣿]", "working"), ("(^| - )grok$", "idle"))
+    screen_signs = ((r"Yes, proceed +y\n +No, quit +n(\n.*)?", "waiting"),)
     enter_delay = 0.1
 
     def has_messages(self, conversation: str, context: Context) -> bool:

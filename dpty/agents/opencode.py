@@ -45,6 +45,7 @@ class Opencode(Agent):
     home = ("XDG_DATA_HOME", ".local/share")
     id_pattern = r"ses_\w+"
     resume_words = ("--session", "{id}")
+    screen_signs = ((r"Allow once +Allow always +Reject.*(\n.*)?", "asking"),)
     enter_delay = 0.2
 
     def has_messages(self, conversation: str, context: Context) -> bool:

@@ -109,8 +109,8 @@ class Keeper:
     def stop(self, timeout: float, spare: int) -> None:
         status = self.ledger.status
         if status.state == "running" and not status.stopping:
-            self._contained(self.watcher.look)
-            status.stopping = self.watcher.frozen = True
+            self._contained(lambda: self.watcher.freeze(by_choice=True))
+            status.stopping = True
             self.ledger.save_status(sync=True)
             ending = Termination(self._program.everything, timeout, is_shell=self._is_shell, spare=spare)
             self._terminate(ending, lambda: self._end("stopped", "dpty stop"))
@@ -229,8 +229,8 @@ class Keeper:
         status = self.ledger.status
         if self._is_shutting_down or self._is_exiting or status.stopping or status.state == "stopped":
             return
-        self._contained(self.watcher.look)
-        self._is_shutting_down = self.watcher.frozen = True
+        self._contained(lambda: self.watcher.freeze(by_choice=False))
+        self._is_shutting_down = True
         self._exit_timer.cancel()
         status.state, status.exit_code = "running", None
         self.ledger.save_status(sync=True)

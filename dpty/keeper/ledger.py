@@ -8,7 +8,7 @@ import time
 from dpty import event_log, limits, state
 from dpty.errors import StorageError
 from dpty.keeper.loop import Timer
-from dpty.record import Status, dump_status
+from dpty.record import dump_status
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from dpty.keeper.loop import Callback, Loop
     from dpty.record import Record
 
-_TITLE_INTERVAL = 2.0  # a spinner in the title would otherwise rewrite the status all day
+_CAPTION_INTERVAL = 2.0  # a spinner in the title would otherwise rewrite the status all day
 
 
 class Ledger:
@@ -28,12 +28,12 @@ class Ledger:
         self.environment = files.environment()
         self.typed_environment = files.environment(state.TYPED_ENVIRONMENT)
         self.token = files.folder.read(state.TOKEN)
-        before = files.stored_status()
-        self.status = Status(keeper_pid=os.getpid(), size=before.size, pipe=record.pipe)
+        self.status = files.stored_status().for_next_keeper(pipe=record.pipe)
+        self.status.keeper_pid = os.getpid()
         self.on_change: Callback = lambda: None
         self.problems: dict[str, str] = {}
         self._saved, self._saved_at = b"", 0.0
-        self._title_timer = Timer(loop, self.save_status)
+        self._save_timer = Timer(loop, self.save_status)
         loop.on_fault = lambda error: self.report("fault", f"internal fault: {error!r}")
 
     def setting(self, key: str) -> Any:
@@ -52,7 +52,7 @@ class Ledger:
         )
 
     def save_status(self, *, sync: bool = False) -> None:
-        self._title_timer.cancel()
+        self._save_timer.cancel()
         if "record" in self.problems:
             self.save_record()
         now = dump_status(self.status)
@@ -61,10 +61,13 @@ class Ledger:
                 self._saved, self._saved_at = now, time.monotonic()
             self.on_change()
 
-    def set_title(self, title: str | None) -> None:
-        if title != self.status.title:
-            self.status.title = title
-            self._title_timer.within(self._saved_at + _TITLE_INTERVAL - time.monotonic() if self._is_spinning() else 0)
+    def set_caption(self, title: str | None, foreground: str | None) -> None:
+        status = self.status
+        if (title, foreground) != (status.title, status.foreground):
+            status.title, status.foreground = title, foreground
+            since_saved = time.monotonic() - self._saved_at
+            is_spinning = status.activity in ("working", "waiting") or since_saved < 0.25
+            self._save_timer.within(_CAPTION_INTERVAL - since_saved if is_spinning else 0)
 
     def event(self, event: str, reason: str, **details: object) -> None:
         self.attempt("events", "cannot record events", lambda: event_log.append(self.files, event, reason, **details))
@@ -87,7 +90,7 @@ class Ledger:
         else:
             self.problems[topic] = problem
         self.status.problem = "; ".join(self.problems.values())[: limits.TEXT_CHARACTERS] or None
-        self._title_timer.within(0)
+        self._save_timer.within(0)
         if problem and topic != "events":
             self.event("problem", problem)
 
@@ -106,6 +109,3 @@ class Ledger:
             files.save_status(self.status)
         if not folder.stat(state.RECORD):
             files.save_record(self.record)
-
-    def _is_spinning(self) -> bool:
-        return self.status.activity in ("working", "waiting") or time.monotonic() - self._saved_at < 0.25

@@ -33,7 +33,7 @@ def main() -> None:
         return  # the launcher found a reason not to go on
     try:
         keeper = _start(order, lock)
-        reply: Header = {"notice": keeper.ledger.status.notice}
+        reply: Header = {}
     except (DptyError, OSError) as error:
         kind = type(error) if isinstance(error, DptyError) else LaunchFailed
         reply = {"error": kind.__name__, "message": str(error)}
@@ -42,7 +42,7 @@ def main() -> None:
     except OSError:
         pass
     launcher.close()
-    if "error" not in reply:
+    if not reply:
         os.dup2(0, 2)  # the launcher read our stderr in case we could not start
         gc.freeze()
         gc.enable()

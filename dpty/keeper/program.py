@@ -72,6 +72,8 @@ class Run:
             Program.note(self._ledger.files, os.getpid())
         except (OSError, StorageError):
             pass  # a full disk is no reason not to run
+        if self._ledger.record.umask is not None:  # ours is that of whatever resumed the session
+            os.umask(self._ledger.record.umask & 0o777)
         for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
             if signal.getsignal(number) != signal.SIG_DFL:
                 signal.signal(number, signal.SIG_DFL)

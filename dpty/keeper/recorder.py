@@ -146,7 +146,7 @@ class Recorder:
             return
         self.touch_history()
         self._idle_timer.within(_IDLE_SECONDS)
-        pieces = self._use(restore, iter(()))
+        pieces: Iterator[bytes] = self._use(restore, iter(()))
         while (piece := self._use(lambda _screen: next(pieces, None), None)) is not None:
             yield piece
         self._report_faults()

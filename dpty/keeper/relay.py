@@ -10,6 +10,8 @@ import os
 import time
 
 from dpty import limits
+from dpty.detach_key import DetachKey
+from dpty.event_log import timestamp
 from dpty.keeper.outlet import Outlet
 from dpty.system import terminal
 
@@ -26,7 +28,6 @@ if TYPE_CHECKING:
     from dpty.keeper.viewer import Viewer
     from dpty.protocol import Header
 
-_CTRL_Z = (b"\x1a", b"\x1b[122;5u", b"\x1b[122;5:1u", b"\x1b[27;5;122~")
 _READ_BYTES = 64 * 1024
 _FLOOD_BYTES = 1024  # a read this large is worth following with another
 _RELAYED_BYTES = 7000  # larger writes fill the terminal, and the stages then take turns instead of overlapping
@@ -75,7 +76,7 @@ class Relay:
         self.inlet.write(data)
         if 13 in data or b"[13" in data:
             self.submitted_at = time.time()
-        elif data in _CTRL_Z:
+        elif data.startswith((b"\x1a", b"\x1b[")) and DetachKey("z").feed(data)[1]:
             self.on_suspend_key()
 
     def await_echo(self) -> None:
@@ -121,6 +122,8 @@ class Relay:
         if replies and self.inlet.size < _REPLY_BACKLOG:
             self.inlet.write(replies)
         self.on_output(entry)
+        for viewer in self.viewers:
+            viewer.leave_if_taken_back()
         for follower in self.followers:
             follower.offer(entry)
         self.update_flow()
@@ -203,6 +206,7 @@ class Relay:
         self.driver = driver
         status, viewer = self._ledger.status, self._driving_viewer
         status.attached, status.attached_tty = driver is not None, viewer.tty if viewer else None
+        status.used_at = timestamp(time.time())
         self.stop_awaiting()
         self._ledger.event(event, reason)
         self.on_driver_change()

@@ -74,7 +74,7 @@ class Requests:
         if request is None:
             raise Conflict(f"request {request_id} is no longer open; see dpty requests")
         if request.respond is None:
-            raise Conflict(f"request {request_id} needs an attach; run dpty attach {self._ledger.record.id}")
+            raise Conflict(f"request {request_id} needs an attach; run dpty attach {self._ledger.files.reference()}")
         request.respond(verdict, why)
         self.answered_at = time.monotonic()
         self.close(request, verdict, EXPIRED if verdict == EXPIRE else why or request.summary)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from dpty import agents
+from dpty import agents, limits
 from dpty.keeper import foreground
 from dpty.system.processes import Process
 
@@ -22,6 +22,17 @@ class ShellTracker:
         self.agent: Agent | None = None
         self._job: tuple[int, list[str]] | None = None
         self._is_resuming, self._agent_pid = bool(ledger.record.typed_kind), 0
+
+    @property
+    def agent_has_left(self) -> bool:
+        return not (self.agent or self._is_resuming)
+
+    @property
+    def job_name(self) -> str | None:
+        """The foreground job's program. Not its arguments, which were typed and may hold a secret."""
+        leader, argv = self._job or (self._pid, [])
+        words = argv[0].split() if argv and leader != self._pid else []  # some put their arguments in argv[0]
+        return os.path.basename(words[0])[: limits.NAME_CHARACTERS] if words else None
 
     def follow(self, leader: int) -> bool:
         """Whether another job has come to the foreground."""

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _CHECK_SECONDS, _KEY_SECONDS = 0.02, 0.03
 _UNKNOWN_AGENT_DELAY, _PROGRAM_DELAY = 0.6, 0.05
 _START_SECONDS, _QUIET_SECONDS, _UNSURE_SECONDS = 15.0, 1.0, 4.0
+_DIALOG_SECONDS = 1.0  # for one that has just been answered to leave the screen
 _EXPLAIN_SECONDS = _READ_SECONDS = 5.0
 
 
@@ -72,7 +73,10 @@ class Typist:
             self._jobs.popleft()
 
     def _send(self, text: bytes | None, enter: bool, names: list[str]) -> Steps:
+        patience = time.monotonic() + _DIALOG_SECONDS
         while not self._is_ready(for_text=text is not None):
+            if self._watcher.shows_dialog and time.monotonic() > patience:
+                break
             yield _CHECK_SECONDS
         if text is not None:
             yield from self._type(text, enter)
@@ -84,8 +88,9 @@ class Typist:
 
     def _type(self, text: bytes, enter: bool) -> Steps:
         relay, run, agent = self._relay, self._relay.run, self._watcher.agent
-        assert run
-        self._refuse_if_asking("nothing was typed")
+        if not run:
+            raise Ended("the program ended before anything was typed; see dpty events")
+        self._refuse_if_asking("nothing was typed", enter=enter)
         if relay.inlet.size + len(text) > limits.INPUT_BYTES:
             raise Conflict("the program has yet to read its earlier input; wait, or send less")
         is_cooked, pastes = terminal.is_cooked(run.output), relay.recorder.ask(keys.accepts_paste, False)
@@ -107,7 +112,7 @@ class Typist:
             yield agent.enter_delay if agent else _UNKNOWN_AGENT_DELAY if is_agent else _PROGRAM_DELAY
             if relay.run is not run:
                 raise Ended("the program ended before Enter was pressed; see dpty events")
-            self._refuse_if_asking("the text was typed, but not Enter")
+            self._refuse_if_asking("the text was typed, but not Enter", enter=True)
         relay.type(self._encode("enter"))
         if is_agent or self._keeper.activity.now:
             self._keeper.activity.expect_work()
@@ -119,6 +124,8 @@ class Typist:
         if not self._relay.run:
             return False  # between restarts
         watcher.look()
+        if for_text and watcher.shows_dialog:
+            return False
         if not for_text or not watcher.agent or self._ready_since == watcher.agent_started_at:
             return True
         agent, activity = watcher.agent, keeper.activity.now
@@ -127,15 +134,17 @@ class Typist:
         quiet = _QUIET_SECONDS if is_listening else _UNSURE_SECONDS
         is_quiet = watcher.agent_started_at < watcher.output_at < now - quiet
         has_settled = is_quiet and self._relay.recorder.ask(restore.text, "")  # some pause on a blank screen
-        if says_so or has_settled or now - watcher.agent_started_at > _START_SECONDS:
+        if says_so or has_settled or now - max(watcher.agent_started_at, watcher.dialog_seen_at) > _START_SECONDS:
             self._ready_since = watcher.agent_started_at
         return self._ready_since == watcher.agent_started_at
 
-    def _refuse_if_asking(self, outcome: str) -> None:
+    def _refuse_if_asking(self, outcome: str, *, enter: bool) -> None:
         keeper = self._keeper
         self._watcher.look()
         if keeper.requests.open or keeper.activity.now == "asking":
             raise Conflict(f"a permission request is open, so {outcome}; see dpty requests")
+        if enter and self._watcher.shows_dialog:
+            raise Conflict(f"the agent shows a dialog that Enter would answer, so {outcome}; attach, or use send -k")
 
     def _encode(self, name: str) -> bytes:
         code = (

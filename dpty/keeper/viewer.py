@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 
 from dpty import detach_key
 from dpty.keeper.loop import Timer
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 _START_AFRESH = sequences.RESET_EVERYTHING + b"\r\n"
 _KEYSTROKE_BYTES = 16
+_TAKEN_BACK_SECONDS = 0.1  # between checks, which would otherwise slow every echo
 _STALLED_BYTES = 4 * MIB  # kept for a stalled terminal; past this, it is repainted instead
 _DRIVER_BYTES, _WATCHER_BYTES = 16 * 1024, MIB  # how far a terminal may lag before it slows the program
 _ESCAPE_SECONDS, _SEQUENCE_SECONDS = 0.005, 0.25  # how long input that may become the detach key is withheld
@@ -41,6 +43,7 @@ class Viewer:
         self._outlet = Outlet(relay.loop, fd, self._on_outlet_change)
         self.show: Callable[[bytes], None] = self._outlet.write
         self.stale = False  # it has missed output
+        self._check_at = 0.0
         self._farewell: Header | None = None
         self.on_released: list[Callback] = []
         peer.on_close.append(lambda: relay.detach(self, "its client ended"))
@@ -59,6 +62,16 @@ class Viewer:
         self._outlet.write(sequences.PUSH_TITLE)
         self._repaint()
 
+    def leave_if_taken_back(self) -> bool:
+        """A client stopped by SIGSTOP cannot tell us that the user's shell has the terminal again."""
+        now = time.monotonic()
+        if now < self._check_at:
+            return False
+        self._check_at = now + _TAKEN_BACK_SECONDS
+        if is_taken := not terminal.is_raw(self.fd):
+            self._relay.detach(self, "its terminal was taken back")
+        return is_taken
+
     def release(self, farewell: Header) -> None:
         """Put the terminal back as it was found, then tell the client why."""
         self.listen(False)
@@ -76,6 +89,8 @@ class Viewer:
             self._outlet.write(piece)
 
     def _on_input(self) -> None:
+        if self.leave_if_taken_back():
+            return
         try:
             data = os.read(self.fd, 65536)
         except BlockingIOError:

@@ -41,16 +41,22 @@ class Watcher:
         self._ledger, self._relay, self._activity, self._dialogs = ledger, relay, activity, dialogs
         self.agent: Agent | None = None
         self.top: Process | None = None  # the agent, or else the program
-        self.output_at = self.agent_started_at = 0.0
-        self.frozen = False  # the session is ending, and what it looked like last should stand
+        self.output_at = self.agent_started_at = self.dialog_seen_at = 0.0
+        self._frozen = False
         self._shell: ShellTracker | None = None
         self._has_reported = False
-        self._seen, self._signalled = Observation(), Observation()
-        self._looked_at = 0.0
+        self._seen = Observation()
+        self._signalled: str | None = None  # the activity in its last report or title
+        self._looked_at = time.monotonic()
         self._soon, self._last = Timer(loop, self.look), Timer(loop, self.look)
         self._agent_gone = Timer(loop, self._check_agent_gone)
         wake = Timer(loop, self._continue_agent)
         relay.on_suspend_key = lambda: wake.start(_SUSPEND_SECONDS)
+
+    @property
+    def shows_dialog(self) -> bool:
+        """Whether the last look found one that Enter would answer."""
+        return self.dialog_seen_at == self._looked_at
 
     def begin(self, pid: int) -> None:
         record = self._ledger.record
@@ -69,7 +75,7 @@ class Watcher:
         run, recorder = self._relay.run, self._relay.recorder
         self._looked_at = time.monotonic()
         self._soon.cancel()
-        if not run or self.frozen:
+        if not run or self._frozen:
             return
         leader, was_active = run.foreground(), self._activity.now
         has_switched = self._shell and self._shell.follow(leader)
@@ -78,7 +84,7 @@ class Watcher:
             if not self.agent and self._ledger.record.typed_kind:
                 self._agent_gone.within(SHUTDOWN_SECONDS)
         screen = recorder.ask(restore.text, "") if self.agent and not self._ledger.record.pipe else ""
-        self._ledger.set_title(recorder.title)
+        self._ledger.set_caption(recorder.title, self._shell.job_name if self._shell else None)
         before, seen = self._seen, self._observe(screen)
         are_last_words = has_switched and was_active and leader == run.pid and not self.agent
         # The agent's own file outranks its title, which only fills in a turn too short for us to see.
@@ -89,15 +95,17 @@ class Watcher:
             elif not (are_last_words or is_outranked):
                 self._on_signal(source, text)
         if not self._ledger.record.pipe:
-            self._activity.set(seen.activity or self._signalled.activity)
+            said, shown = seen.activity or self._signalled, self.agent.screen_activity(screen) if self.agent else None
+            self.dialog_seen_at = self._looked_at if shown else self.dialog_seen_at
+            self._activity.set(said if said == "asking" else shown or said)
             self._dialogs.review(self.agent, screen, seen.since)
 
     def last_look(self) -> None:
         """The program has ended, but what it left on disk may be news."""
         self._agent_gone.cancel()
-        if self.agent and not self.frozen:
+        if self.agent and not self._frozen:
             self._note_prompt_sent()
-        self._ledger.status.title = self._relay.recorder.title
+        self._ledger.set_caption(self._relay.recorder.title, None)
 
     def tag(self, conversation: str, caller: Process) -> None:
         self.look()
@@ -107,8 +115,17 @@ class Watcher:
         if is_ours or not foreground.is_stray(caller, record.id):
             self._set_conversation(conversation, "tagged")
 
+    def freeze(self, *, by_choice: bool) -> None:
+        """The session is ending, and what it looks like now should stand."""
+        try:
+            self.look()
+            if by_choice and self._shell and self._shell.agent_has_left:
+                self.forget_typed_agent()
+        finally:
+            self._frozen = True
+
     def forget_typed_agent(self) -> None:
-        if self._shell and not self.frozen:
+        if self._shell and not self._frozen:
             self._shell.forget_agent()
 
     def _check_agent_gone(self) -> None:
@@ -125,7 +142,7 @@ class Watcher:
         if agent:
             self._agent_gone.cancel()
         self.agent, self.top, self.agent_started_at = agent, top, time.monotonic()
-        self._seen, self._signalled, self._has_reported = Observation(), Observation(), False
+        self._seen, self._signalled, self._has_reported = Observation(), None, False
 
     def _observe(self, screen: str) -> Observation:
         if not (self.agent and self.top):
@@ -155,13 +172,13 @@ class Watcher:
 
     def _on_signal(self, source: str, text: str) -> None:
         if source == "report":
-            self._has_reported, self._signalled.activity = True, from_report(text)
+            self._has_reported, self._signalled = True, from_report(text)
         elif source == "title" and self.agent and not self._has_reported:
-            self._signalled.activity = self.agent.title_activity(text)
+            self._signalled = self.agent.title_activity(text)
         else:
             return
-        if self._signalled.activity:
-            self._activity.set(self._signalled.activity)
+        if self._signalled:
+            self._activity.set(self._signalled)
             self._dialogs.on_activity()
 
     def _note_prompt_sent(self) -> None:

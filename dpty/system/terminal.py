@@ -61,10 +61,18 @@ def make_raw(fd: int) -> None:
     termios.tcsetattr(fd, termios.TCSANOW, raw)
 
 
+def is_raw(fd: int) -> bool:
+    """False once a shell has put its own settings back. True of a terminal that has gone."""
+    try:
+        return not termios.tcgetattr(fd)[_OUTPUT] & termios.OPOST
+    except termios.error:
+        return True
+
+
 def restore(fd: int, saved: list[Any]) -> None:
     """Undo `make_raw`, and drop unread input, unless the terminal is gone or a shell has taken it back."""
     try:
-        if not termios.tcgetattr(fd)[_OUTPUT] & termios.OPOST:
+        if is_raw(fd):
             termios.tcflush(fd, termios.TCIFLUSH)
             termios.tcsetattr(fd, termios.TCSANOW, saved)
     except termios.error:
