@@ -259,6 +259,14 @@ def test_send_never_answers_a_folder_trust_dialog(dpty, sandbox, agent):
     assert history(sandbox, "one") == ["say:one"]
 
 
+@pytest.mark.parametrize(("agent", "flag"), [("codex", "resume"), ("copilot", "--resume")])
+def test_send_is_refused_while_the_conversation_is_open_elsewhere(dpty, agent, flag):
+    say(dpty, first := dpty.new(agent), "one")
+    second = dpty.new(agent, flag, dpty.info(first)["agent_session_id"])
+    dpty.wait(second, "--activity", "waiting")
+    assert "Enter would answer" in dpty.error("send", second, "say:two")
+
+
 @every_agent
 def test_a_conversation_that_quotes_a_dialog_is_not_taken_for_one(dpty, agent):
     quoted = "● 1. Yes\nAllow once  Allow always  Reject\nYes, proceed y\nNo, quit n\nenter to confirm · esc to cancel"

@@ -8,7 +8,7 @@ from collections import deque
 from dpty import limits
 from dpty.errors import Conflict, DptyError, Ended, InvalidInput
 from dpty.keeper.loop import Timer
-from dpty.screen import keys, restore
+from dpty.screen import keys
 from dpty.system import terminal
 
 TYPE_CHECKING = False
@@ -133,8 +133,8 @@ class Typist:
         says_so = is_listening and activity and not (activity == "idle" and agent.says_idle_early)
         quiet = _QUIET_SECONDS if is_listening else _UNSURE_SECONDS
         is_quiet = watcher.agent_started_at < watcher.output_at < now - quiet
-        has_settled = is_quiet and self._relay.recorder.ask(restore.text, "")  # some pause on a blank screen
-        if says_so or has_settled or now - max(watcher.agent_started_at, watcher.dialog_seen_at) > _START_SECONDS:
+        is_overdue = now - max(watcher.agent_started_at, watcher.dialog_seen_at) > _START_SECONDS
+        if is_overdue or ((says_so or is_quiet) and not watcher.is_blank):  # a dialog may follow a blank screen
             self._ready_since = watcher.agent_started_at
         return self._ready_since == watcher.agent_started_at
 

@@ -42,6 +42,7 @@ class Watcher:
         self.agent: Agent | None = None
         self.top: Process | None = None  # the agent, or else the program
         self.output_at = self.agent_started_at = self.dialog_seen_at = 0.0
+        self.is_blank = True  # the agent's screen, at the last look
         self._frozen = False
         self._shell: ShellTracker | None = None
         self._has_reported = False
@@ -84,6 +85,7 @@ class Watcher:
             if not self.agent and self._ledger.record.typed_kind:
                 self._agent_gone.within(SHUTDOWN_SECONDS)
         screen = recorder.ask(restore.text, "") if self.agent and not self._ledger.record.pipe else ""
+        self.is_blank = not screen
         self._ledger.set_caption(recorder.title, self._shell.job_name if self._shell else None)
         before, seen = self._seen, self._observe(screen)
         are_last_words = has_switched and was_active and leader == run.pid and not self.agent
