@@ -265,6 +265,7 @@ def test_send_is_refused_while_the_conversation_is_open_elsewhere(dpty, agent, f
     second = dpty.new(agent, flag, dpty.info(first)["agent_session_id"])
     dpty.wait(second, "--activity", "waiting")
     assert "Enter would answer" in dpty.error("send", second, "say:two")
+    dpty.power_cut()  # the second codex starts the shared server, which outlives a stop on purpose
 
 
 @every_agent
