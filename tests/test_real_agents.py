@@ -125,6 +125,22 @@ def test_an_agent_typed_into_a_shell_returns_inside_it(dpty, sandbox, agent):
     dpty.wait(session, "prompt1")
 
 
+@pytest.mark.parametrize("agent", ["claude", "codex"])
+def test_a_typed_agent_keeps_its_conversation_through_ctrl_z_and_fg(dpty, sandbox, agent):
+    session = type_into_shell(dpty, command(agent, "say:one"))
+    dpty.wait(session, "heard:one")
+    say(dpty, session, "two")
+    dpty("send", session, "-k", "ctrl-z")
+    dpty.reach(session, kind="shell")
+    dpty("send", session, "fg")
+    dpty.reach(session, kind=agent)
+    dpty.power_cut()
+    dpty("resume", "--all")
+    say(dpty, session, "three")
+    assert history(sandbox, "three") == ["say:one", "heard:one", "say:two", "heard:two", "say:three"]
+    dpty.power_cut()  # codex's shared server outlives a stop on purpose
+
+
 @first_three
 def test_an_agent_killed_before_its_first_message_gets_its_prompt(dpty, sandbox, agent):
     real = shutil.which(agent, path=dpty.env["PATH"])

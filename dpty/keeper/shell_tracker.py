@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from dpty.agents.base import Agent
     from dpty.keeper.ledger import Ledger
 
+_AGENT_FIELDS = ("typed_kind", "typed_command", "typed_cwd", "agent_session_id", "prompt_sent")
+
 
 class ShellTracker:
     """For one run of the shell."""
@@ -21,7 +23,10 @@ class ShellTracker:
         self._ledger, self._pid = ledger, pid
         self.agent: Agent | None = None
         self._job: tuple[int, list[str]] | None = None
-        self._is_resuming, self._agent_pid = bool(ledger.record.typed_kind), 0
+        self._is_resuming = bool(ledger.record.typed_kind)
+        self._identity: str | None = None  # of the agent that the record describes
+        # What the record said of each agent that left the foreground alive, as with Ctrl-Z, by pid.
+        self._suspended: dict[int, tuple[str | None, dict[str, object]]] = {}
 
     @property
     def agent_has_left(self) -> bool:
@@ -44,6 +49,8 @@ class ShellTracker:
         argv = process.argv()
         if (leader, argv) == self._job:
             return False
+        if self.agent and self._job:
+            self._set_aside(self._job[0])
         self._job = (leader, argv)
         # Only the job's leader counts: an agent under, say, a sandbox must not be re-run without it.
         agent = agents.identify(argv)
@@ -61,16 +68,23 @@ class ShellTracker:
             self._ledger.save_record()
             self._ledger.save_typed_environment({})
 
+    def _set_aside(self, pid: int) -> None:
+        self._suspended[pid] = (self._identity, {name: getattr(self._ledger.record, name) for name in _AGENT_FIELDS})
+        self._suspended = {pid: kept for pid, kept in self._suspended.items() if Process(pid).identity() == kept[0]}
+
     def _note(self, agent: Agent, process: Process, argv: list[str], env: dict[str, str]) -> None:
-        record = self._ledger.record
-        is_known = record.typed_kind == agent.name and (self._is_resuming or process.pid == self._agent_pid)
-        self._is_resuming, self._agent_pid = False, process.pid
+        record, identity = self._ledger.record, process.identity()
+        is_known = record.typed_kind == agent.name and (self._is_resuming or identity == self._identity)
+        self._is_resuming, self._identity = False, identity
         if is_known:
             return  # the record has the command as the user typed it
         program, arguments = agent.split(argv)
         record.typed_kind, record.typed_command = agent.name, program + arguments
         record.typed_cwd, record.prompt_sent = process.cwd() or record.cwd, False
         record.agent_session_id = agent.chosen_conversation(agent.grammar.parse(arguments)) or None
+        was, fields = self._suspended.pop(process.pid, (None, {}))
+        if was == identity and fields.get("typed_kind") == agent.name:
+            vars(record).update(fields)
         self._ledger.save_typed_environment(agents.without_markers(env))
         self._ledger.save_record()
         self._ledger.event("agent", f"{agent.name} is in the foreground")
