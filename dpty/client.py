@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from dpty import limits, state
+from dpty.connection import connect_to_running
 from dpty.describing import describe
 from dpty.errors import Conflict, DptyError, Ended, NotFound, StorageError
 from dpty.reports import Event, Request, SessionInfo
@@ -123,15 +124,9 @@ class Client:
         def bring_back(info: SessionInfo) -> Resumed:
             try:
                 files = state.SessionFiles(self.home, info.id)
-                record = files.record()
-                if (
-                    record.restart == "never"
-                    and record.kind != "shell"
-                    and not defaults.has_conversation(record, settings)
-                ):
-                    return Resumed(
-                        session=info, outcome="skipped", reason="a one-off command; dpty resume runs it again"
-                    )
+                if not defaults.is_safe_to_run_again(files.record(), settings):
+                    reason = "a one-off command; dpty resume runs it again"
+                    return Resumed(session=info, outcome="skipped", reason=reason)
                 lifecycle.resume(files, only_if_lost=True)
                 return Resumed(session=(now := describe(self.home, info.id)), outcome="resumed", reason=now.notice)
             except (DptyError, OSError) as error:
@@ -198,7 +193,7 @@ class Client:
         if "-" not in request_id or session_id not in state.session_ids(self.home):
             raise NotFound(f"no request {request_id[:60]!r}; see dpty requests")
         try:
-            with Session(self.home, session_id)._connect() as connection:
+            with connect_to_running(state.SessionFiles(self.home, session_id)) as connection:
                 connection.ask("answer", id=request_id, allow=allow, why=why)
         except Ended:
             raise Conflict(f"request {request_id} is no longer open: its session has ended") from None

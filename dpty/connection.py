@@ -87,6 +87,13 @@ def connect(files: state.SessionFiles) -> Connection | None:
             )
 
 
+def connect_to_running(files: state.SessionFiles) -> Connection:
+    if connection := connect(files):
+        return connection
+    ending, name = files.status().state, files.reference()
+    raise errors.Ended(f"session {name} is not running ({ending}); start it again with dpty resume {name}")
+
+
 def _patience(files: state.SessionFiles) -> float:
     from dpty import config
 

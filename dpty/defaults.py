@@ -61,11 +61,15 @@ def kind(command: list[str], executable: str, pipe: bool) -> str:
 def policy(record: Record, config: Config) -> str:
     agent = agents.AGENTS.get(record.kind)
     is_server = agent and agent.is_server(record.command, record.pipe)
-    usual = "on-failure" if is_server or has_conversation(record, config) else "never"
+    usual = "on-failure" if is_server or _has_conversation(record, config) else "never"
     return str(config.get(record.kind, "restart") or usual)
 
 
-def has_conversation(record: Record, config: Config) -> bool:
+def is_safe_to_run_again(record: Record, config: Config) -> bool:
+    return record.restart != "never" or record.kind == "shell" or _has_conversation(record, config)
+
+
+def _has_conversation(record: Record, config: Config) -> bool:
     agent = agents.AGENTS.get(record.kind)
     is_agent = agent and agent.is_conversation(record.command, record.pipe)
     return bool(is_agent or record.resume_cmd or config.get(record.kind, "resume_cmd"))

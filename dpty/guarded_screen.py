@@ -28,10 +28,10 @@ class GuardedScreen:
 
     def __init__(self, session: Folder, size: tuple[int, int], scrollback_lines: int) -> None:
         self._session, self._lines = session, scrollback_lines
-        self._guard = CrashGuard()
         self.screen = Screen(*size, scrollback_lines)  # only its plain attributes are safe outside `use`
         self.failure: Exception | None = None  # the latest; from then on the screen may differ from the truth
         self.failures = self._crashes = 0
+        self._guard = CrashGuard()
 
     def __enter__(self) -> GuardedScreen:
         return self

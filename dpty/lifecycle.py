@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
     from typing import Any
 
+    from dpty.system.folder import Folder
     from dpty.system.terminal import Size
 
 _RESUME_REASONS = {"lost": "the session was interrupted; resumed", "running": "restarted with new settings"}
@@ -59,28 +60,7 @@ def create(
         )
         record.change(fields)
         record.restart = record.restart or defaults.policy(record, settings)
-        keepers = state.keepers(home, create=True)
-        with keepers.lock():
-            for name in keepers.names():
-                if name.startswith("."):  # left by a command that was killed
-                    keepers.remove(name)
-            record.name = record.name or defaults.name(record, {*state.names(home).values()})
-            refuse_taken_name(home, record.name, session_id)
-            # Under another name until it is whole, so that nobody ever sees half a session.
-            draft = f".{session_id}"
-            try:
-                files = SessionFiles(home, session_id, keepers.child(draft, create=True))
-                files.folder.write(state.TOKEN, os.urandom(16).hex().encode())
-                files.save_environment(environment)
-                files.save_record(record)
-                files.save_status(Status(size=size[:2], pipe=pipe))
-                login.publish(files.folder, environment)
-                guard, lock = files.folder.lock(), files.take_keeper_lock()
-            except BaseException:
-                keepers.remove(draft)
-                raise
-            keepers.rename(draft, session_id)
-            os.fsync(keepers.fd)
+        guard, lock = _register(home, record, environment, size)
         files = SessionFiles(home, session_id)
         with guard:
             try:
@@ -93,6 +73,34 @@ def create(
             finally:
                 os.close(lock)
     return files
+
+
+def _register(home: str, record: Record, environment: dict[str, str], size: Size) -> tuple[Folder, int]:
+    """Name the session and make its folder. Returns what holds the session's lock, and the keeper's lock."""
+    from dpty import defaults
+
+    keepers = state.keepers(home, create=True)
+    with keepers.lock():
+        for name in keepers.names():
+            if name.startswith("."):  # left by a command that was killed
+                keepers.remove(name)
+        record.name = record.name or defaults.name(record, {*state.names(home).values()})
+        refuse_taken_name(home, record.name, record.id)
+        draft = f".{record.id}"  # until it is whole, so that nobody ever sees half a session
+        try:
+            files = SessionFiles(home, record.id, keepers.child(draft, create=True))
+            files.ensure_token()
+            files.save_environment(environment)
+            files.save_record(record)
+            files.save_status(Status(size=size[:2], pipe=record.pipe))
+            login.publish(files.folder, environment)
+            locks = files.folder.lock(), files.take_keeper_lock()
+        except BaseException:
+            keepers.remove(draft)
+            raise
+        keepers.rename(draft, record.id)
+        os.fsync(keepers.fd)
+    return locks
 
 
 def refuse_taken_name(home: str, name: str, session_id: str) -> None:
@@ -134,32 +142,38 @@ def resume(
         executable = (
             locate(argv or old.command, directory or old.cwd, old_env | extra) if argv or not old.resume_cmd else ""
         )
+        reason = "restarted by dpty restart" if restart else _RESUME_REASONS.get(status.state, "resumed")
         with Launcher(files.id) as launcher:
             lock = _end_keeper(files, stop_after=limits.STOP_SECONDS)
             try:
-                old, before = files.record(), files.stored_status()  # the keeper's last word
-                record = _changed(old, argv, executable, directory, settings)
-                if extra:
-                    files.save_environment(old_env | extra)
-                    if typed := files.environment(state.TYPED_ENVIRONMENT):
-                        files.save_environment(typed | extra, state.TYPED_ENVIRONMENT)
-                if len(files.folder.read(state.TOKEN)) < 32:  # a power cut can leave it empty
-                    files.folder.replace(state.TOKEN, os.urandom(16).hex().encode())
-                files.save_status(before.for_next_keeper(pipe=record.pipe))
-                reason = "restarted by dpty restart" if restart else _RESUME_REASONS.get(status.state, "resumed")
-                try:
-                    launcher.run(_order(files, record, settings, size, reason, size is not None), lock)
-                except KeeperDied:
-                    raise
-                except (LaunchFailed, StorageError) as error:
-                    before.notice = str(error)
-                    files.save_status(before)
-                    files.save_record(old)
-                    files.save_environment(old_env)
-                    raise
+                record = _changed(files.record(), argv, executable, directory, settings)  # the keeper's last word
+                _relaunch(files, launcher, _order(files, record, settings, size, reason, size is not None), lock, extra)
             finally:
                 os.close(lock)
     return True
+
+
+def _relaunch(files: SessionFiles, launcher: Launcher, order: dict[str, Any], lock: int, extra: dict[str, str]) -> None:
+    """If the program cannot be started, the session is left as it was, with a notice."""
+    record, status = files.record(), files.stored_status()
+    environments = {state.ENVIRONMENT: files.environment()} if extra else {}
+    if extra and (typed := files.environment(state.TYPED_ENVIRONMENT)):
+        environments[state.TYPED_ENVIRONMENT] = typed
+    for name, env in environments.items():
+        files.save_environment(env | extra, name)
+    files.ensure_token()
+    files.save_status(status.for_next_keeper(pipe=record.pipe))
+    try:
+        launcher.run(order, lock)
+    except KeeperDied:
+        raise
+    except (LaunchFailed, StorageError) as error:
+        status.notice = str(error)
+        files.save_status(status)
+        files.save_record(record)
+        for name, env in environments.items():
+            files.save_environment(env, name)
+        raise
 
 
 def stop(files: SessionFiles, timeout: float) -> None:

@@ -5,10 +5,9 @@ from __future__ import annotations
 import os
 
 from dpty import limits, state
-from dpty.connection import Connection, Gone, connect
+from dpty.connection import Gone, connect, connect_to_running
 from dpty.describing import describe
-from dpty.errors import Ended, InvalidInput
-from dpty.record import Record
+from dpty.errors import InvalidInput
 from dpty.reports import Chunk, Frame, Request, SessionInfo
 
 TYPE_CHECKING = False
@@ -66,7 +65,7 @@ class Session:
 
     def detach(self) -> bool:
         """False if nothing was attached."""
-        with self._connect() as connection:
+        with connect_to_running(self._files) as connection:
             return bool(connection.ask("detach")["was_attached"])
 
     def set(
@@ -89,7 +88,7 @@ class Session:
             else:
                 names.close()  # a slow keeper need not hold up every `dpty new`
             if not self._tell_keeper("set", fields=fields):
-                self._edit(lambda record: record.change(fields))
+                self._edit(fields)
 
     def tag(self, agent_id: str) -> None:
         """Record the agent's own conversation id. A call from a nested or unrelated agent is ignored."""
@@ -102,7 +101,7 @@ class Session:
 
         with self._files.lock():
             if not (self._tell_keeper("tag", id=agent_id) or is_stray(Process(os.getpid()), self.id)):
-                self._edit(lambda record: record.change({"agent_session_id": agent_id}))
+                self._edit({"agent_session_id": agent_id})
                 event_log.append(self._files, "conversation", f"tagged: {agent_id}", agent_session_id=agent_id)
 
     # Driving it
@@ -114,7 +113,7 @@ class Session:
             raise InvalidInput(
                 f"the text is over the limit of {limits.INPUT_BYTES // limits.MIB} MiB; send less at once"
             )
-        with self._connect() as connection:
+        with connect_to_running(self._files) as connection:
             connection.ask("send", data, text=text is not None or not keys, enter=enter, keys=list(keys))
 
     def screen(self, *, scrollback: bool = False, ansi: bool = False) -> str:
@@ -151,13 +150,6 @@ class Session:
     def requests(self) -> list[Request]:
         return [Request(session=self.id, **fields) for fields in self._files.status().requests]
 
-    def _connect(self) -> Connection:
-        files = self._files
-        if connection := connect(files):
-            return connection
-        ending, name = files.status().state, files.reference()
-        raise Ended(f"session {name} is not running ({ending}); start it again with dpty resume {name}")
-
     def _tell_keeper(self, op: str, **fields: object) -> bool:
         """False if there is no keeper."""
         while connection := connect(self._files):
@@ -169,10 +161,10 @@ class Session:
                     continue
         return False
 
-    def _edit(self, change: Callable[[Record], object]) -> None:
+    def _edit(self, fields: dict[str, Any]) -> None:
         files = self._files
         record = files.record()
-        change(record)
+        record.change(fields)
         files.save_record(record)
 
 

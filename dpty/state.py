@@ -119,6 +119,10 @@ class SessionFiles:
     def save_environment(self, env: dict[str, str], name: str = ENVIRONMENT) -> None:
         self.folder.replace(name, stored.dump_environment(env), sync=True)
 
+    def ensure_token(self) -> None:
+        if len(self.folder.read(TOKEN)) < 32:  # a power cut can leave it empty
+            self.folder.replace(TOKEN, os.urandom(16).hex().encode())
+
     def has_keeper(self) -> bool:
         try:
             fd = self.folder.open(LOCK)

@@ -29,6 +29,7 @@ CASES = {
     "coloured text that wraps": "\x1b[42m" + "x" * 25 + "\x1b[m",
     "wrapped row erased": "x" * 45 + "\x1b[2;1H\x1b[20X\x1b[4;1H",
     "link": "see \x1b]8;;https://example.com/a\x1b\\this\x1b]8;;\x1b\\ page",
+    "links side by side, one long": f"\x1b]8;;http://h/{'a' * 1500}\x07ab\x1b]8;;http://h/b\x07cd\x1b]8;;\x07",
     "link left open": "\x1b]8;;https://example.com/a\x1b\\this",
     "alternate screen": "shell" + SCROLL + "$ \x1b[?1049h\x1b[2;2Hvim",
     "old alternate screen": "shell\r\n\x1b7\x1b[?47h\x1b[Hless",

@@ -76,6 +76,8 @@ class Painter:
         self._run_bits = self._lowest_bits * (_TAG_BITS | _STYLE_BITS | _LINK_BIT)
         self._style = sized("GhosttyStyle")
         self._pens: dict[tuple[Any, int], str] = {}
+        self._uri, self._uri_length = ffi.new("uint8_t[]", 1024), ffi.new("size_t*")
+        self._last_link = (b"", NO_LINK)
 
     def rows(self, rows: list[int]) -> Iterator[bytes]:
         """Each of these rows, which must make up whole lines, with a line break if it ends one."""
@@ -186,7 +188,7 @@ class Painter:
                 for x in range(first, stop):
                     ref.x = x
                     character = _grapheme(ref) if kind & _TAG_BITS == _GRAPHEME else text[x]
-                    yield x, character, pen, _link(ref) if kind & _LINK_BIT else NO_LINK
+                    yield x, character, pen, self._link(ref) if kind & _LINK_BIT else NO_LINK
                 continue
             for gap in _GAPS.finditer(text, first, stop):
                 if first < gap.start():
@@ -206,22 +208,23 @@ class Painter:
             self._pens[key] = sgr(self._style)
         return self._pens[key]
 
-
-def _read_all(read: Any, ref: Any, ctype: str) -> Any:
-    length = ffi.new("size_t*")
-    read(ref, ffi.NULL, 0, length)
-    items = ffi.new(f"{ctype}[]", length[0])
-    check(read(ref, items, length[0], length))
-    return items
+    def _link(self, ref: Any) -> str:
+        """Asked for every cell of a link, so it allocates nothing while the link stays the same."""
+        if lib.ghostty_grid_ref_hyperlink_uri(ref, self._uri, len(self._uri), self._uri_length):
+            self._uri = ffi.new("uint8_t[]", self._uri_length[0])
+            check(lib.ghostty_grid_ref_hyperlink_uri(ref, self._uri, len(self._uri), self._uri_length))
+        uri = ffi.buffer(self._uri, self._uri_length[0])
+        if uri != self._last_link[0]:
+            self._last_link = (bytes(uri), f"\x1b]8;;{printable(bytes(uri))}\x1b\\")
+        return self._last_link[1]
 
 
 def _grapheme(ref: Any) -> str:
-    return "".join(map(chr, _read_all(lib.ghostty_grid_ref_graphemes, ref, "uint32_t")))
-
-
-def _link(ref: Any) -> str:
-    uri = bytes(ffi.buffer(_read_all(lib.ghostty_grid_ref_hyperlink_uri, ref, "uint8_t")))
-    return f"\x1b]8;;{printable(uri)}\x1b\\"
+    length = ffi.new("size_t*")
+    lib.ghostty_grid_ref_graphemes(ref, ffi.NULL, 0, length)
+    codes = ffi.new("uint32_t[]", length[0])
+    check(lib.ghostty_grid_ref_graphemes(ref, codes, length[0], length))
+    return "".join(map(chr, codes))
 
 
 def printable(data: bytes) -> str:
