@@ -257,15 +257,39 @@ TRUSTING_KEYS = {
 }
 
 
-@pytest.mark.parametrize("agent", TRUSTING_KEYS)
-def test_send_never_answers_a_folder_trust_dialog(dpty, sandbox, agent):
+def start_among_strangers(dpty, agent):
     stranger = dpty.root / "stranger"
     (stranger / ".grok/hooks").mkdir(parents=True)  # grok asks only where there is something to run
     (stranger / ".grok/hooks/a.json").write_text('{"hooks":{"Stop":[{"hooks":[{"type":"command","command":"true"}]}]}}')
     subprocess.run(["git", "init", "-q", stranger], check=True)
     settings = dpty.home / ".gemini/settings.json"
     settings.write_text(settings.read_text().replace('{"enabled": false}', '{"enabled": true}'))
-    session = dpty.new(*command(agent), options=["-C", stranger])
+    return dpty.new(*command(agent), options=["-C", stranger])
+
+
+@pytest.mark.parametrize(
+    ("agent", "keys"), [("claude", "enter"), ("claude", "ctrl-c ctrl-c"), ("copilot", "escape"), ("gemini", "escape")]
+)
+def test_an_agent_that_is_refused_trust_stays_ended_whatever_its_status(dpty, agent, keys):
+    session = start_among_strangers(dpty, agent)
+    dpty.wait(session, "--activity", "waiting")
+    time.sleep(1)  # agents ignore keys just after showing a dialog
+    dpty("send", session, *(f"--key={key}" for key in keys.split()))
+    assert dpty.reach(session, status="exited", restarts=0)["exit_code"] != 0
+
+
+@pytest.mark.parametrize("words", [["claude", "--resume"], ["codex", "resume"]], ids=" ".join)
+def test_send_picks_nothing_from_a_list_of_conversations(dpty, words):
+    say(dpty, first := dpty.new(words[0]), "one")
+    dpty("stop", first)
+    session = dpty.new(*words)
+    dpty.wait(session, "--activity", "waiting")
+    assert "Enter would answer" in dpty.error("send", session, "say:two")
+
+
+@pytest.mark.parametrize("agent", TRUSTING_KEYS)
+def test_send_never_answers_a_folder_trust_dialog(dpty, sandbox, agent):
+    session = start_among_strangers(dpty, agent)
     assert "nothing was typed" in dpty.error("send", session, "say:yes")
     assert "rust" in dpty("screen", session)
     assert {"activity": "waiting", "restarts": 0}.items() <= dpty.info(session).items()

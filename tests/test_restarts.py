@@ -126,3 +126,18 @@ def test_only_the_top_level_agent_can_tag(dpty, nested):
     dpty.wait(elsewhere)
     dpty.wait(dpty.new("sh", "-c", f"DPTY_SESSION={session} INNER=1 claude"))
     assert dpty.info(session)["agent_session_id"] == "outer"
+
+
+@pytest.mark.parametrize(
+    ("name", "ending", "restarts"),
+    [("claude", "ctrl-c", 0), ("claude", "enter", 1), ("claude", "SIGINT", 1), ("server", "ctrl-c", 1)],
+)
+def test_only_an_agent_interrupted_from_the_keyboard_counts_as_quit(dpty, name, ending, restarts):
+    dpty.script(name, "echo up; read line; exit 1")
+    session = dpty.new(name, options=["--restart", "on-failure"])
+    dpty.wait(session, "up")
+    if ending == "SIGINT":
+        os.kill(dpty.info(session)["pid"], signal.SIGINT)
+    else:
+        dpty("send", session, "-k", ending)
+    dpty.reach(session, restarts=restarts, status="running" if restarts else "exited")

@@ -59,7 +59,7 @@ class Claude(Agent):
     message_pattern = rb'"type": ?"(user|assistant)"'
     start_flag = "--session-id"
     title_signs = (("^[◐◑◒◓⠀-⣿]", "working"),)  # ✳ shows both when idle and when waiting
-    screen_signs = ((r"[Ee]nter to (confirm|select|continue)\b.*(\n.*cancel)?", "waiting"),)
+    screen_signs = ((r"[Ee]nter to (confirm|select|continue|resume)\b.*(\n.*(cancel|close))?", "waiting"),)
     answers_dialogs = True
     enter_delay = 0.1
 

@@ -49,7 +49,10 @@ class Codex(Agent):
     transcripts = ("sessions/*/*/*/rollout-*-{id}.jsonl*",)
     resume_words = ("resume", "{id}")
     title_signs = (("^\\[ . \\] Action Required", "asking"),)
-    screen_signs = ((r"(enter (to )?(confirm|select|continue)|r retry +f fork)\b.*", "waiting"),)
+    screen_signs = (
+        (r"enter (to )?(confirm|select|continue)\b.*", "waiting"),
+        (r"(r retry +f fork|enter resume +\S+ archive).*(\n.*)?", "waiting"),
+    )
     answers_dialogs = True
     enter_delay = 0.1
 

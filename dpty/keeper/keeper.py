@@ -167,7 +167,7 @@ class Keeper:
             status.exit_code = code
             self.ledger.event("exit", _describe(code), exit_code=code)
             if not status.stopping:
-                self._decide(code, _describe(code))
+                self._decide(code != 0 and not self.watcher.was_quit(code), _describe(code))
 
     def _contained(self, side_job: Callback) -> None:
         """A fault in it must not keep a program from being restarted or stopped."""
@@ -176,8 +176,8 @@ class Keeper:
         except Exception as error:
             self.loop.on_fault(error)
 
-    def _decide(self, code: int, what_happened: str) -> None:
-        if not policy.wants_restart(self.ledger.record.restart, code):
+    def _decide(self, has_failed: bool, what_happened: str) -> None:
+        if not policy.wants_restart(self.ledger.record.restart, has_failed):
             self._end("exited", None)
         elif (pause := self._window.admit(time.monotonic())) is None:
             self.notifier.notify("restart-loop")
@@ -190,7 +190,7 @@ class Keeper:
 
     def _restart(self) -> None:
         status = self.ledger.status
-        if not policy.wants_restart(self.ledger.record.restart, status.exit_code or 0):
+        if not policy.wants_restart(self.ledger.record.restart, bool(status.exit_code)):
             self._end("exited", None)  # the policy was changed during the pause
             return
         status.restarts += 1
@@ -199,7 +199,7 @@ class Keeper:
         except (LaunchFailed, OSError) as error:
             status.exit_code, status.notice = _CANNOT_EXECUTE, str(error)
             self.ledger.event("exit", str(error), exit_code=_CANNOT_EXECUTE)
-            self._decide(_CANNOT_EXECUTE, str(error))
+            self._decide(True, str(error))
 
     def _terminate(self, termination: Termination, then: Callback) -> None:
         self._restart_timer.cancel()

@@ -48,6 +48,7 @@ class Relay:
         self.inlet.broken = True
         self.awaiting_terminal = False  # so that the program's first queries reach the real one
         self.submitted_at = 0.0  # when Enter was last pressed
+        self.typed_at = float("-inf")  # on the monotonic clock
         self.on_output: Callable[[Entry], object] = lambda _entry: None
         self.on_driver_change: Callback = lambda: None
         self.on_suspend_key: Callback = lambda: None
@@ -74,6 +75,7 @@ class Relay:
 
     def type(self, data: bytes) -> None:
         self.inlet.write(data)
+        self.typed_at = time.monotonic()
         if 13 in data or b"[13" in data:
             self.submitted_at = time.time()
         elif data.startswith((b"\x1a", b"\x1b[")) and DetachKey("z").feed(data)[1]:

@@ -133,7 +133,7 @@ class Typist:
         says_so = is_listening and activity and not (activity == "idle" and agent.says_idle_early)
         quiet = _QUIET_SECONDS if is_listening else _UNSURE_SECONDS
         is_quiet = watcher.agent_started_at < watcher.output_at < now - quiet
-        is_overdue = now - max(watcher.agent_started_at, watcher.dialog_seen_at) > _START_SECONDS
+        is_overdue = now - max(watcher.agent_started_at, watcher.dialog_shown_until) > _START_SECONDS
         if is_overdue or ((says_so or is_quiet) and not watcher.is_blank):  # a dialog may follow a blank screen
             self._ready_since = watcher.agent_started_at
         return self._ready_since == watcher.agent_started_at

@@ -10,7 +10,7 @@ import os
 import signal
 import time
 
-from dpty import limits
+from dpty import limits, policy
 from dpty.agents.base import Observation
 from dpty.errors import InvalidInput
 from dpty.keeper import foreground, relaunch
@@ -41,23 +41,20 @@ class Watcher:
         self._ledger, self._relay, self._activity, self._dialogs = ledger, relay, activity, dialogs
         self.agent: Agent | None = None
         self.top: Process | None = None  # the agent, or else the program
-        self.output_at = self.agent_started_at = self.dialog_seen_at = 0.0
+        self.output_at = self.agent_started_at = 0.0
+        self.shows_dialog = False  # one that Enter would answer
+        self.dialog_shown_until = float("-inf")
         self.is_blank = True  # the agent's screen, at the last look
         self._frozen = False
         self._shell: ShellTracker | None = None
         self._has_reported = False
         self._seen = Observation()
         self._signalled: str | None = None  # the activity in its last report or title
-        self._looked_at = time.monotonic()
+        self._looked_at = 0.0
         self._soon, self._last = Timer(loop, self.look), Timer(loop, self.look)
         self._agent_gone = Timer(loop, self._check_agent_gone)
         wake = Timer(loop, self._continue_agent)
         relay.on_suspend_key = lambda: wake.start(_SUSPEND_SECONDS)
-
-    @property
-    def shows_dialog(self) -> bool:
-        """Whether the last look found one that Enter would answer."""
-        return self.dialog_seen_at == self._looked_at
 
     def begin(self, pid: int) -> None:
         record = self._ledger.record
@@ -98,7 +95,7 @@ class Watcher:
                 self._on_signal(source, text)
         if not self._ledger.record.pipe:
             said, shown = seen.activity or self._signalled, self.agent.screen_activity(screen) if self.agent else None
-            self.dialog_seen_at = self._looked_at if shown else self.dialog_seen_at
+            self._note_dialog(bool(shown), said)
             self._activity.set(said if said == "asking" else shown or said)
             self._dialogs.review(self.agent, screen, seen.since)
 
@@ -108,6 +105,11 @@ class Watcher:
         if self.agent and not self._frozen:
             self._note_prompt_sent()
         self._ledger.set_caption(self._relay.recorder.title, None)
+
+    def was_quit(self, exit_code: int) -> bool:
+        now = time.monotonic()
+        is_agent = self.agent is not None and not self._shell
+        return is_agent and policy.was_quit(exit_code, now - self._relay.typed_at, now - self.dialog_shown_until)
 
     def tag(self, conversation: str, caller: Process) -> None:
         self.look()
@@ -145,6 +147,14 @@ class Watcher:
             self._agent_gone.cancel()
         self.agent, self.top, self.agent_started_at = agent, top, time.monotonic()
         self._seen, self._signalled, self._has_reported = Observation(), None, False
+        self.shows_dialog, self.dialog_shown_until = False, float("-inf")
+
+    def _note_dialog(self, is_shown: bool, said: str | None) -> None:
+        if said == "working":  # so the answer to any dialog was not to quit
+            self.dialog_shown_until = float("-inf")
+        elif is_shown or self.shows_dialog:
+            self.dialog_shown_until = self._looked_at
+        self.shows_dialog = is_shown
 
     def _observe(self, screen: str) -> Observation:
         if not (self.agent and self.top):
