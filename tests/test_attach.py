@@ -281,6 +281,13 @@ def test_the_latest_session_is_the_one_last_attached_not_the_busiest(dpty):
     dpty.reach(used, attached=True)
 
 
+def test_a_bare_attach_never_runs_a_lost_one_off_command_again(dpty):
+    dpty.kill_keeper(session := dpty.new("sh", "-c", "echo deployed; exec cat"))
+    terminal = dpty.terminal("attach")
+    assert (terminal.finish(), dpty.info(session)["status"]) == (1, "lost")
+    assert b"name one" in terminal.received
+
+
 def test_attach_with_create_reopens_an_ended_shell_but_no_other_command(dpty):
     first = dpty.terminal("attach", "-c", "main")
     first.expect(r"ready\$")

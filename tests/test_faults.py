@@ -166,7 +166,7 @@ def test_a_running_keeper_needs_nothing_from_the_package(dpty):
     dpty.attach(session).detach()
     dpty("set", session, "--resume-cmd", "echo {id}")
     dpty("tag-agent", session, "abc")
-    dpty("send", session, "-k", "ctrl-c")
+    os.kill(dpty.info(session)["pid"], signal.SIGKILL)
     dpty.wait(session)
     assert dpty.info(session)["problem"] is None
 
