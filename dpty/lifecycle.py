@@ -179,9 +179,13 @@ def _relaunch(files: SessionFiles, launcher: Launcher, order: dict[str, Any], lo
 def stop(files: SessionFiles, timeout: float) -> None:
     from dpty.termination import Program, Termination
 
+    before = files.status()
     _ask_to_end(files, timeout)
     with files.lock():
-        was_lost = files.status().state == "lost"
+        now = files.status()
+        if before.keeper_pid and now.keeper_pid not in (None, before.keeper_pid):
+            return  # someone saw it stopped, and has resumed it
+        was_lost = now.state == "lost"
         os.close(_end_keeper(files, stop_after=timeout))
         status = files.stored_status()
         if was_lost or status.state == "running":  # its program may have outlived its keeper

@@ -198,6 +198,18 @@ def test_a_command_that_loses_a_race_with_forget_says_so(dpty):
     assert [b"has been forgotten" in child.stderr.read() for child in late] == [True] * 3
 
 
+def test_a_slow_stop_spares_the_run_that_was_resumed_after_it(dpty):
+    session = dpty.new("cat")
+    with SessionFiles(dpty.env["DPTY_HOME"], session).lock():  # holds the stop up once its keeper has gone
+        stop = dpty.start("stop", session)
+        dpty.reach(session, status="stopped")
+        stop.send_signal(signal.SIGSTOP)
+        until(lambda: psutil.Process(stop.pid).status() == psutil.STATUS_STOPPED)
+    dpty("resume", session)
+    stop.send_signal(signal.SIGCONT)
+    assert (stop.wait(), dpty.info(session)["status"]) == (0, "running")
+
+
 def test_set_works_on_live_and_ended_sessions(dpty):
     session = dpty.new("sleep", "600", options=["-l", "old=1"])
     dpty("set", session, "--restart", "ALWAYS", "-l", "new=2", "-l", "old=", "--name", "renamed")
