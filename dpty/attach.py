@@ -116,7 +116,7 @@ def _refuse_loop(files: state.SessionFiles) -> None:
     inside = os.environ.get("DPTY_SESSION")
     if not inside:
         return
-    statuses = {each: state.SessionFiles(files.home, each).status() for each in state.session_ids(files.home)}
+    statuses = state.statuses(files.home)
     owners = {status.tty: each for each, status in statuses.items() if status.tty}
     tty: str | None = os.ttyname(0)
     while inside != files.id and tty in owners:

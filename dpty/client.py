@@ -143,13 +143,8 @@ class Client:
         return [info for info in candidates if lifecycle.forget(self.home, info.id, only=ended)]
 
     def requests(self) -> builtins.list[Request]:
-        found = []
-        for session_id in state.session_ids(self.home):
-            try:
-                found += Session(self.home, session_id).requests()
-            except (NotFound, StorageError):
-                continue
-        return found
+        statuses = state.statuses(self.home)
+        return [Request(session=each, **fields) for each, status in statuses.items() for fields in status.requests]
 
     def approve(self, request: Request | str) -> None:
         """Grant this one request."""
@@ -172,7 +167,7 @@ class Client:
                 for session_id, cursor in cursors.items():
                     try:
                         batch += cursor.read(state.SessionFiles(self.home, session_id))
-                    except (NotFound, StorageError):
+                    except (OSError, NotFound, StorageError):
                         if session and not follow:
                             raise
                         if session:

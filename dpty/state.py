@@ -50,6 +50,17 @@ def names(home: str) -> dict[str, str | None]:
     return found
 
 
+def statuses(home: str) -> dict[str, Status]:
+    """By id, leaving out any that cannot be read: one damaged session must not hide another."""
+    found = {}
+    for session_id in session_ids(home):
+        try:
+            found[session_id] = SessionFiles(home, session_id).status()
+        except (OSError, NotFound, StorageError):
+            continue
+    return found
+
+
 def _forgotten(session_id: str) -> NotFound:
     return NotFound(f"session {session_id} has been forgotten; see dpty ls")
 

@@ -303,3 +303,17 @@ def test_a_reader_misses_nothing_when_a_power_cut_shortens_the_journal(dpty):
     dpty("resume", session)
     dpty.wait(session, "second")
     assert dpty("logs", session, "--reader", "r") == "second\n"
+
+
+@pytest.mark.parametrize("name", ["status.json", "events.jsonl", "record.toml", "lock"])
+def test_an_unreadable_file_in_one_session_hides_no_other(dpty, name):
+    damaged, outer, inner = dpty.new("true"), dpty.shell(), dpty.shell()
+    dpty.wait(damaged)
+    dpty("stop", damaged)
+    (dpty.folder(damaged) / name).unlink()
+    (dpty.folder(damaged) / name).mkdir()
+    assert (len(dpty.sessions()), dpty.requests()) == (3, [])
+    assert inner in dpty("events", "--json")
+    dpty("send", outer, "dpty attach")
+    dpty.reach(inner, attached=True)
+    dpty("forget", damaged)

@@ -48,6 +48,8 @@ def test_ls_names_a_shells_foreground_program_but_keeps_none_of_its_arguments(dp
     assert not [path for path in dpty.folder(session).rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
     dpty("send", session, "-k", "enter")
     dpty.reach(session, foreground=None)
+    dpty("send", session, dpty.script("deploy", "read line").name)
+    dpty.reach(session, foreground="deploy")
 
 
 def test_ls_creates_nothing(dpty):

@@ -124,10 +124,10 @@ class Relay:
         if replies and self.inlet.size < _REPLY_BACKLOG:
             self.inlet.write(replies)
         self.on_output(entry)
-        for viewer in self.viewers:
-            viewer.leave_if_taken_back()
         for follower in self.followers:
             follower.offer(entry)
+        for viewer in self.viewers:  # last, because leaving records whatever output is still queued
+            viewer.leave_if_taken_back()
         self.update_flow()
 
     def update_flow(self) -> None:

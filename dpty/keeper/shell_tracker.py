@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 
 from dpty import agents, limits
 from dpty.keeper import foreground
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from dpty.agents.base import Agent
     from dpty.keeper.ledger import Ledger
 
+_INTERPRETERS = r"(python|perl|ruby|node|bash|sh)[\d.]*"
 _AGENT_FIELDS = ("typed_kind", "typed_command", "typed_cwd", "agent_session_id", "prompt_sent")
 
 
@@ -36,8 +38,11 @@ class ShellTracker:
     def job_name(self) -> str | None:
         """The foreground job's program. Not its arguments, which were typed and may hold a secret."""
         leader, argv = self._job or (self._pid, [])
-        words = argv[0].split() if argv and leader != self._pid else []  # some put their arguments in argv[0]
-        return os.path.basename(words[0])[: limits.NAME_CHARACTERS] if words else None
+        if not argv or leader == self._pid:
+            return None
+        is_script = re.fullmatch(_INTERPRETERS, os.path.basename(argv[0])) and re.match(r"\.?/", "".join(argv[1:2]))
+        program = argv[1] if is_script else argv[0].partition(" ")[0]  # some put their arguments in argv[0]
+        return os.path.basename(program)[: limits.NAME_CHARACTERS] or None
 
     def follow(self, leader: int) -> bool:
         """Whether another job has come to the foreground."""
