@@ -84,6 +84,13 @@ def test_narrowing_through_a_wide_character_keeps_the_screen(xterm, before, afte
     assert shown == (["R"] if "1049l" in after else ["漢" * 5, "xR"] if before else ["漢" * 5, "漢" * 3, "xR"])
 
 
+@pytest.mark.parametrize("then", ["\r\x1b[Kab\r\nend", "\x1b[L\x1b[4Hend"], ids=["erased", "pushed down"])
+def test_rows_keep_their_places_once_a_wrapped_wide_character_has_gone(xterm, then):
+    data = ("x" * 19 + "漢" + then).encode()
+    rows = [[line["text"].rstrip() for line in xterm(SIZE, sent)["main"]] for sent in (restored(data), data)]
+    assert rows[0] == rows[1]
+
+
 def test_rows_scrolled_off_the_alternate_screen_are_not_restored():
     assert b"gone" not in restored(b"\x1b[44m\x1b[?1049hgone\x1b[22Jshown")
 

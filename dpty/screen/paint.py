@@ -85,6 +85,8 @@ class Painter:
         last = self._terminal.history_rows + self._terminal.rows - 1
         for y, cells in zip(rows, self._terminal.cells(rows), strict=True):
             wraps = y < last and self._terminal.row_has(y, "WRAP")
+            if wraps and self._has_stale_spacer(y):
+                cells = cells[:-8] + bytes(8)
             yield self._row(y, cells, 0, continues, wraps).encode() + (b"" if wraps else b"\r\n")
             continues = wraps
 
@@ -103,6 +105,11 @@ class Painter:
                 stop += 1
             yield self._history_piece(first, stop, links)
             first = stop
+
+    def _has_stale_spacer(self, y: int) -> bool:
+        """The row ends in the gap left by a wide character that wrapped, and that character has since gone."""
+        ending, following = self._terminal.width_at(self._cols - 1, y), self._terminal.width_at(0, y + 1)
+        return bool(ending == lib.GHOSTTY_CELL_WIDE_SPACER_HEAD and following != lib.GHOSTTY_CELL_WIDE_WIDE)
 
     def _history_piece(self, first: int, end: int, links: bool) -> bytes:
         formatted = self._formatted(first, end)
