@@ -35,7 +35,7 @@ def describe(home: str, session_id: str) -> SessionInfo:
         attached=status.attached,
         title=status.title,
         foreground=status.foreground,
-        activity=status.activity,
+        activity="waiting" if status.requests else status.activity,  # a hook can tell us before the agent does
         labels=record.labels,
         created_at=record.created_at,
         in_shell=bool(record.typed_kind),
