@@ -207,6 +207,22 @@ def test_siblings_in_one_directory_keep_their_own_conversations(dpty, sandbox, a
         assert history(sandbox, f"{word}2") == [f"say:{word}", f"heard:{word}", f"say:{word}2"]
 
 
+def test_a_gemini_whose_empty_chat_a_sibling_deleted_still_resumes(dpty, sandbox):
+    def chats():
+        return list(dpty.home.glob(f".gemini/tmp/*/chats/*-{dpty.info(first)['agent_session_id'][:8]}.jsonl"))
+
+    first = dpty.new("gemini")
+    until(chats)
+    dpty.new("gemini")
+    until(lambda: not chats())
+    say(dpty, first, "one")
+    until(lambda: "sessionId" in chats()[0].read_text())
+    dpty.power_cut()
+    dpty("resume", "--all")
+    say(dpty, first, "two")
+    assert history(sandbox, "two") == ["say:one", "heard:one", "say:two"]
+
+
 def test_stopping_one_typed_codex_leaves_the_others_server(dpty):
     first = type_into_shell(dpty, ["codex"])
     say(dpty, first, "one")

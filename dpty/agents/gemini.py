@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import os
 from datetime import datetime
 
 from dpty.agents import evidence
@@ -52,6 +54,8 @@ class Gemini(Agent):
         last_messages = []
         for path in self._just_changed("chats/session-*.jsonl", context):
             header = evidence.read_json(path, first_line=True) or {}
+            if header and "sessionId" not in header:
+                _put_back_header(path, context)
             said = [each for each in evidence.recent_records(path) if each.get("type") == "user"]
             texts = [part["text"] for each in said for part in each["content"] if "text" in part]
             if header.get("kind") == "main" and texts:
@@ -74,3 +78,19 @@ class Gemini(Agent):
     def _just_changed(self, pattern: str, context: Context) -> list[str]:
         paths = self.find(context, f".gemini/tmp/*/{pattern}")
         return [path for path in paths if evidence.is_since_enter(evidence.modified(path), context)]
+
+
+def _put_back_header(path: str, context: Context) -> None:
+    """A gemini that starts deletes its siblings' chats if they are still empty. They carry on in a file with no
+    header, which gemini will not resume, and deletes at its next start. A header at the end serves as well."""
+    conversation = context.conversation
+    if not (conversation and path.endswith(f"-{conversation[:8]}.jsonl")):
+        return
+    with open(path, "a+b") as chat:
+        chat.seek(0)
+        if not any(line.startswith(b'{"sessionId":') for line in chat):
+            import hashlib  # it costs 2 MB, and this is rare
+
+            project = hashlib.sha256(os.fsencode(os.path.realpath(context.cwd))).hexdigest()
+            header = {"sessionId": conversation, "projectHash": project, "kind": "main"}
+            chat.write(json.dumps(header).encode() + b"\n")
