@@ -101,28 +101,39 @@ class Client:
     def latest(self) -> Session:
         """The session that a bare `dpty attach` means: the live or lost one used last, detached ones first.
         Never a lost one-off command, which attaching would run again."""
-        ranks = {}
-        for info in self.list():
-            if info.status in ("running", "lost") and info.command and info.id != os.environ.get("DPTY_SESSION"):
-                files = state.SessionFiles(self.home, info.id)
-                if info.status == "running" or _is_safe_to_run_again(files):
-                    ranks[info.id] = not info.pipe, not info.attached, files.stored_status().used_at or info.created_at
-        if not ranks:
+        here = os.environ.get("DPTY_SESSION")
+        infos = [info for info in self.list() if info.command and info.id != here]
+        usable = [info for info in infos if info.status == "running"]
+        if lost := [info for info in infos if info.status == "lost"]:
+            from dpty import config, defaults  # the adapters are slow to import
+
+            settings = config.load()
+            usable += [
+                info
+                for info in lost
+                if defaults.is_safe_to_run_again(state.SessionFiles(self.home, info.id).record(), settings)
+            ]
+        if not usable:
             raise NotFound("there is no session to attach to; name one, or start one with dpty new")
-        return Session(self.home, max(ranks, key=ranks.__getitem__))
+
+        def rank(info: SessionInfo) -> tuple[bool, bool, str]:
+            used_at = state.SessionFiles(self.home, info.id).stored_status().used_at
+            return not info.pipe, not info.attached, used_at or info.created_at
+
+        return Session(self.home, max(usable, key=rank).id)
 
     def resume_all(self) -> Iterator[Resumed]:
         """Bring back every lost session that is safe to run again. Nothing happens until this is iterated."""
         from concurrent.futures import ThreadPoolExecutor, as_completed
 
-        from dpty import config, lifecycle
+        from dpty import config, defaults, lifecycle
 
-        config.load()  # a bad file is one error, not one for each session
+        settings = config.load()
 
         def bring_back(info: SessionInfo) -> Resumed:
             try:
                 files = state.SessionFiles(self.home, info.id)
-                if not _is_safe_to_run_again(files):
+                if not defaults.is_safe_to_run_again(files.record(), settings):
                     reason = "a one-off command; dpty resume runs it again"
                     return Resumed(session=info, outcome="skipped", reason=reason)
                 lifecycle.resume(files, only_if_lost=True)
@@ -190,9 +201,3 @@ class Client:
                 connection.ask("answer", id=request_id, allow=allow, why=why)
         except Ended:
             raise Conflict(f"request {request_id} is no longer open: its session has ended") from None
-
-
-def _is_safe_to_run_again(files: state.SessionFiles) -> bool:
-    from dpty import config, defaults
-
-    return defaults.is_safe_to_run_again(files.record(), config.load())

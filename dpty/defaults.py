@@ -24,7 +24,8 @@ _FOR_AN_AGENTS_TOOLS = {"NO_COLOR": "1", "PAGER": "cat", "GIT_PAGER": "cat", "GI
 
 def command() -> list[str]:
     """The user's shell. Under `ssh HOST dpty …` nothing has read their profile yet, so it is a login shell."""
-    return [*_shell(), "-l"] if _is_remote_command() and shells.is_interactive(_shell()) else _shell()
+    shell = _shell()
+    return [*shell, "-l"] if _is_remote_command() and shells.is_interactive(shell) else shell
 
 
 def umask() -> int:
@@ -36,8 +37,8 @@ def umask() -> int:
 def _is_remote_command() -> bool:
     if "SSH_CONNECTION" not in os.environ:
         return False
-    leader, parent, *_ = [process.argv() for process in Process(os.getsid(0)).ancestry()] + [[], []]
-    return " ".join(parent).startswith("sshd") and not shells.is_interactive(leader)
+    line = Process(os.getsid(0)).ancestry()  # our session's leader, then its parent
+    return len(line) > 1 and " ".join(line[1].argv()).startswith("sshd") and not shells.is_interactive(line[0].argv())
 
 
 def _shell() -> list[str]:

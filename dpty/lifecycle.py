@@ -16,7 +16,7 @@ from dpty.state import SessionFiles
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
+    from collections.abc import Callable, Mapping, Sequence
     from typing import Any
 
     from dpty.system.folder import Folder
@@ -146,31 +146,33 @@ def resume(
         with Launcher(files.id) as launcher:
             lock = _end_keeper(files, stop_after=limits.STOP_SECONDS)
             try:
-                record = _changed(files.record(), argv, executable, directory, settings)  # the keeper's last word
-                _relaunch(files, launcher, _order(files, record, settings, size, reason, size is not None), lock, extra)
+                old = files.record()  # the keeper's last word
+                record = _changed(old, argv, executable, directory, settings)
+                order = _order(files, record, settings, size, reason, size is not None)
+                _relaunch(files, old, extra, lambda: launcher.run(order, lock))
             finally:
                 os.close(lock)
     return True
 
 
-def _relaunch(files: SessionFiles, launcher: Launcher, order: dict[str, Any], lock: int, extra: dict[str, str]) -> None:
+def _relaunch(files: SessionFiles, old: Record, extra: dict[str, str], launch: Callable[[], None]) -> None:
     """If the program cannot be started, the session is left as it was, with a notice."""
-    record, status = files.record(), files.stored_status()
+    status = files.stored_status()
     environments = {state.ENVIRONMENT: files.environment()} if extra else {}
     if extra and (typed := files.environment(state.TYPED_ENVIRONMENT)):
         environments[state.TYPED_ENVIRONMENT] = typed
     for name, env in environments.items():
         files.save_environment(env | extra, name)
     files.ensure_token()
-    files.save_status(status.for_next_keeper(pipe=record.pipe))
+    files.save_status(status.for_next_keeper(pipe=old.pipe))
     try:
-        launcher.run(order, lock)
+        launch()
     except KeeperDied:
         raise
     except (LaunchFailed, StorageError) as error:
         status.notice = str(error)
         files.save_status(status)
-        files.save_record(record)
+        files.save_record(old)
         for name, env in environments.items():
             files.save_environment(env, name)
         raise

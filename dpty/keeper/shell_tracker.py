@@ -24,6 +24,7 @@ class ShellTracker:
     def __init__(self, ledger: Ledger, pid: int) -> None:
         self._ledger, self._pid = ledger, pid
         self.agent: Agent | None = None
+        self.job_name: str | None = None
         self._job: tuple[int, list[str]] | None = None
         self._is_resuming = bool(ledger.record.typed_kind)
         self._identity: str | None = None  # of the agent that the record describes
@@ -33,16 +34,6 @@ class ShellTracker:
     @property
     def agent_has_left(self) -> bool:
         return not (self.agent or self._is_resuming)
-
-    @property
-    def job_name(self) -> str | None:
-        """The foreground job's program. Not its arguments, which were typed and may hold a secret."""
-        leader, argv = self._job or (self._pid, [])
-        if not argv or leader == self._pid:
-            return None
-        is_script = re.fullmatch(_INTERPRETERS, os.path.basename(argv[0])) and re.match(r"\.?/", "".join(argv[1:2]))
-        program = argv[1] if is_script else argv[0].partition(" ")[0]  # some put their arguments in argv[0]
-        return os.path.basename(program)[: limits.NAME_CHARACTERS] or None
 
     def follow(self, leader: int) -> bool:
         """Whether another job has come to the foreground."""
@@ -57,6 +48,7 @@ class ShellTracker:
         if self.agent and self._job:
             self._set_aside(self._job[0])
         self._job = (leader, argv)
+        self.job_name = _program_name(argv) if argv and leader != self._pid else None
         # Only the job's leader counts: an agent under, say, a sandbox must not be re-run without it.
         agent = agents.identify(argv)
         env = process.environ() if agent and agent.is_conversation(argv, False) else {}
@@ -93,3 +85,10 @@ class ShellTracker:
         self._ledger.save_typed_environment(agents.without_markers(env))
         self._ledger.save_record()
         self._ledger.event("agent", f"{agent.name} is in the foreground")
+
+
+def _program_name(argv: list[str]) -> str | None:
+    """Not its arguments, which were typed and may hold a secret."""
+    is_script = re.fullmatch(_INTERPRETERS, os.path.basename(argv[0])) and re.match(r"\.?/", "".join(argv[1:2]))
+    program = argv[1] if is_script else argv[0].partition(" ")[0]  # some put their arguments in argv[0]
+    return os.path.basename(program)[: limits.NAME_CHARACTERS] or None
