@@ -4,6 +4,7 @@ import os
 import resource
 import shutil
 import signal
+import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +15,7 @@ import pytest
 import dpty as package
 from tests.support.driver import python, until
 from tests.support.xterm import require
+from tests.test_guards import connection, everything_from, greeting
 
 
 def still_works(dpty, session, word="alive"):
@@ -111,17 +113,30 @@ def test_running_out_of_descriptors_passes(dpty):
     still_works(dpty, session)
 
 
-@pytest.mark.parametrize("case", ["send", "name", "config", "size", "sequence"])
+@pytest.mark.parametrize("case", ["send", "name", "config", "size", "sequence", "frame", "queue"])
 def test_limits_hold_under_a_cap_on_memory_and_time(dpty, case):
     def cap():
         resource.setrlimit(resource.RLIMIT_AS, (280 << 20, 280 << 20))
         resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
 
     endless = r"printf '\033P'; head -c 300000000 /dev/zero | tr '\0' x; printf '\033\\over'"
-    program = ["sh", "-c", f"{endless if case == 'sequence' else ':'}; exec cat"]
+    first = {"sequence": endless, "queue": "stty raw -echo; echo deaf; sleep 600"}
+    program = ["sh", "-c", f"{first.get(case, ':')}; exec cat"]
     assert dpty.start("new", "-n", "capped", "--size", "2000x1000", *program, preexec_fn=cap).wait() == 0
     if case == "sequence":
         dpty.wait("capped", "over")
+        return
+    if case == "frame":
+        with connection(dpty, session := dpty.info("capped")["id"]) as peer:
+            peer.sendall(greeting(dpty, session) + struct.pack(">II", 2, 2**32 - 1))
+            assert b"over the limit" in everything_from(peer)
+        assert dpty.info("capped")["status"] == "running"
+        return
+    if case == "queue":
+        dpty.wait("capped", "deaf")
+        dpty("send", "capped", "--no-enter", "-", input=bytes(30 << 20))
+        assert "yet to read" in dpty.error("send", "capped", "--no-enter", "-", input=bytes(30 << 20))
+        assert dpty.info("capped")["status"] == "running"
         return
     if case == "config":
         (dpty.home / ".config/dpty").mkdir(parents=True)
