@@ -106,12 +106,15 @@ def test_arguments_and_paths_need_not_be_text(dpty):
 
 
 def test_exit_status_and_last_output_are_kept(dpty):
-    session = dpty.new("sh", "-c", "seq 20000; (trap '' HUP; sleep 600) & exit 7")
+    session = dpty.new("sh", "-c", "seq 20000; trap '' HUP; sleep 600 & echo $! > job; exit 7")
     keeper = dpty.info(session)["keeper_pid"]
     assert dpty.run("wait", session, status=7).stderr == b""
     assert dpty("logs", session).split() == [str(number) for number in range(1, 20001)]
     assert dpty.reach(session, status="exited", exit_code=7)["pid"] is None
     until(lambda: not keeper or not is_alive(keeper))
+    job = int((dpty.project / "job").read_text())
+    assert is_alive(job)  # it held the terminal open throughout
+    os.kill(job, signal.SIGKILL)
 
 
 @pytest.mark.parametrize(
