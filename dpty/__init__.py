@@ -4,8 +4,13 @@ __version__ = "0.2.0"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from dpty.client import Client as Client
-    from dpty.client import Resumed as Resumed
+    from dpty.api.client import Client as Client
+    from dpty.api.client import Resumed as Resumed
+    from dpty.api.results import Chunk as Chunk
+    from dpty.api.results import Frame as Frame
+    from dpty.api.results import Request as Request
+    from dpty.api.results import SessionInfo as SessionInfo
+    from dpty.api.session import Session as Session
     from dpty.errors import Conflict as Conflict
     from dpty.errors import DptyError as DptyError
     from dpty.errors import Ended as Ended
@@ -15,18 +20,14 @@ if TYPE_CHECKING:
     from dpty.errors import StorageError as StorageError
     from dpty.errors import TimedOut as TimedOut
     from dpty.errors import Unreachable as Unreachable
-    from dpty.reports import Chunk as Chunk
-    from dpty.reports import Event as Event
-    from dpty.reports import Frame as Frame
-    from dpty.reports import Request as Request
-    from dpty.reports import SessionInfo as SessionInfo
-    from dpty.session import Session as Session
+    from dpty.store.events import Event as Event
 else:
     # Imported on first use, so that a keeper or a hook loads only what it needs.
     _HOMES = {
-        "client": "Client Resumed",
-        "session": "Session",
-        "reports": "Chunk Event Frame Request SessionInfo",
+        "api.client": "Client Resumed",
+        "api.session": "Session",
+        "api.results": "Chunk Frame Request SessionInfo",
+        "store.events": "Event",
         "errors": "Conflict DptyError Ended InvalidInput LaunchFailed NotFound StorageError TimedOut Unreachable",
     }
     __all__ = " ".join(_HOMES.values()).split()

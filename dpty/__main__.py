@@ -24,8 +24,8 @@ def _run() -> int:
     import click
 
     from dpty.cli import cli
+    from dpty.console.output import complain
     from dpty.errors import DptyError
-    from dpty.printing import complain
 
     gc.freeze()
     gc.enable()

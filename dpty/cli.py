@@ -11,11 +11,13 @@ from typing import Any
 import click
 
 import dpty
-from dpty import acting, limits, options, state
-from dpty.client import DEFAULT_SIZE, Client
+from dpty import checks, limits
+from dpty.api.client import DEFAULT_SIZE, Client
+from dpty.console import options
+from dpty.console.options import Command, Group, label_option, session_argument, setting_options
+from dpty.console.output import complain, has_terminal, say, wants_colour, write
 from dpty.errors import Ended, NotFound, TimedOut
-from dpty.options import Command, Group, label_option, session_argument, setting_options
-from dpty.printing import complain, has_terminal, say, wants_colour, write
+from dpty.store import state
 
 _TIMED_OUT, _CANNOT_HOLD = 124, 125
 
@@ -32,7 +34,7 @@ def cli(context: click.Context) -> int | None:
     if context.invoked_subcommand:
         return None
     if has_terminal():
-        from dpty import picker
+        from dpty.console import picker
 
         return picker.Picker(Client()).run()
     context.invoke(ls)
@@ -58,7 +60,7 @@ def new(cmd: tuple[str, ...], detached: bool, size: tuple[int, int] | None, **se
     if detached or not has_terminal():
         say(Client().create(cmd, size=size or DEFAULT_SIZE, **settings).id)
         return 0
-    from dpty import attach
+    from dpty.console import attach
 
     return attach.attach(attach.create_here(Client(), cmd, size=size, **settings), is_new=True)
 
@@ -73,7 +75,7 @@ def attach_(id: str | None, create: bool, read_only: bool) -> int:
     ID defaults to the one used last. A lost session is resumed first. Exits 0 on detach, or with the
     program's status when it ends.
     """
-    from dpty import attach
+    from dpty.console import attach
 
     session, is_new = attach.choose(Client(), id, create)
     return attach.attach(session, read_only=read_only, is_new=is_new)
@@ -89,7 +91,7 @@ def detach(id: str) -> None:
 @command("dpty ls --status lost\ndpty ls -q -l team=web")
 @options.json_option
 @click.option("-q", "--quiet", is_flag=True, help="Print ids only.")
-@click.option("--status", metavar="STATUS", help=f"One of {', '.join(limits.STATUSES)}.")
+@click.option("--status", metavar="STATUS", help=f"One of {', '.join(checks.STATUSES)}.")
 @label_option("Only sessions with this label. Repeatable.")
 def ls(as_json: bool, quiet: bool, status: str | None, labels: dict[str, str]) -> None:
     """List sessions. A * marks one that is attached."""
@@ -99,7 +101,7 @@ def ls(as_json: bool, quiet: bool, status: str | None, labels: dict[str, str]) -
     elif quiet:
         write("".join(f"{info.id}\n" for info in infos))
     elif infos:
-        from dpty import table
+        from dpty.console import table
 
         write(table.sessions(infos, os.get_terminal_size(1).columns if os.isatty(1) else None, wants_colour()))
     elif os.isatty(1):
@@ -136,18 +138,18 @@ def tag_agent(id: str, agent_id: str | None) -> None:
 )
 def stop(id: tuple[str, ...], timeout: float) -> int:
     """End the program and all that it started. No policy restarts it."""
-    acting.outlive_terminal()
-    return acting.for_each(id, lambda session: session.stop(timeout))
+    options.outlive_terminal()
+    return options.for_each(id, lambda session: session.stop(timeout))
 
 
 @command("dpty restart work")
 @session_argument()
 def restart(id: str) -> None:
     """Stop, then resume, with the same id, name and history."""
-    acting.outlive_terminal()
+    options.outlive_terminal()
     session = Client().get(id)
     session.restart()
-    acting.tell_notice(session)
+    options.tell_notice(session)
 
 
 @command("dpty resume --all\ndpty resume work -- claude --model opus")
@@ -163,11 +165,11 @@ def resume(id: str | None, everything: bool, cwd: str | None, env: dict[str, str
     """
     if everything == (id is not None) or (everything and (cwd or env)):
         raise click.UsageError("Give one ID, or --all alone.")
-    acting.outlive_terminal()
+    options.outlive_terminal()
     if id is not None:
         session = Client().get(id)
         if session.resume(cmd, cwd=cwd, env=env):
-            acting.tell_notice(session)
+            options.tell_notice(session)
         return 0
     failed = False
     for done in Client().resume_all():
@@ -186,7 +188,7 @@ def forget(id: tuple[str, ...], ended: bool) -> int:
         raise click.UsageError("Give IDs, or --ended.")
     if ended:
         Client().forget_ended()
-    return acting.for_each(id, lambda session: session.forget())
+    return options.for_each(id, lambda session: session.forget())
 
 
 @command(
@@ -224,7 +226,7 @@ def screen(id: str, scrollback: bool, ansi: bool) -> None:
 @click.option("--stderr", is_flag=True, help="A pipe session's stderr.")
 def logs_(id: str, **settings: Any) -> None:
     """Print the journal as the terminal showed it."""
-    from dpty import logs
+    from dpty.console import logs
 
     session = Client().get(id)
     logs.write(state.SessionFiles(session.home, session.id), **settings)
@@ -233,7 +235,7 @@ def logs_(id: str, **settings: Any) -> None:
 @command('dpty wait build "BUILD (OK|FAILED)" --timeout 600\ndpty wait work --activity idle')
 @session_argument()
 @click.argument("regex", required=False)
-@click.option("--activity", metavar="STATE", help=f"One of {', '.join(limits.ACTIVITIES)}.")
+@click.option("--activity", metavar="STATE", help=f"One of {', '.join(checks.ACTIVITIES)}.")
 @click.option("--timeout", metavar="S", type=float, help="Give up after this many seconds.")
 def wait(id: str, regex: str | None, activity: str | None, timeout: float | None) -> int:
     """Wait for text, an activity, or the program's final exit.
@@ -257,7 +259,7 @@ def events(id: str | None, follow: bool, as_json: bool) -> None:
 
     Covers starts, exits, restarts, attaches, id changes, activity and requests.
     """
-    from dpty import table
+    from dpty.console import table
 
     client = Client()
     for event in client.events(None if id is None else client.get(id), follow=follow):
@@ -270,7 +272,7 @@ def events(id: str | None, follow: bool, as_json: bool) -> None:
 @options.json_option
 def requests(id: str | None, as_json: bool) -> None:
     """List open permission requests."""
-    from dpty import table
+    from dpty.console import table
 
     client = Client()
     found = client.requests() if id is None else client.get(id).requests()
@@ -296,21 +298,21 @@ def deny(request: str, why: str | None) -> None:
     Client().deny(request, why)
 
 
-@command("dpty install")
-def install() -> None:
+@command("dpty install", "install")
+def install_() -> None:
     """Resume lost sessions at boot or login. Uses systemd or launchd."""
-    from dpty import service
+    from dpty.console import install
 
-    for line in service.install(Client().home):
+    for line in install.install(Client().home):
         say(line)
 
 
 @command("dpty uninstall")
 def uninstall() -> None:
     """Undo dpty install. Sessions keep running."""
-    from dpty import service
+    from dpty.console import install
 
-    say(service.uninstall())
+    say(install.uninstall())
 
 
 @command("dpty doctor", "doctor")
@@ -319,7 +321,7 @@ def doctor_() -> int:
 
     Exits 1 if it finds a fault; advice alone exits 0.
     """
-    from dpty import doctor
+    from dpty.console import doctor
 
     levels = set()
     for level, text in doctor.examine(Client()):

@@ -11,8 +11,8 @@ import sys
 def main() -> None:
     import json
 
-    from dpty.connection import connect
-    from dpty.state import SessionFiles
+    from dpty.api.connection import connect
+    from dpty.store.state import SessionFiles
 
     payload = json.loads(sys.stdin.buffer.read())
     if connection := connect(SessionFiles(os.environ["DPTY_HOME"], os.environ["DPTY_SESSION"])):

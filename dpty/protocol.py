@@ -1,4 +1,4 @@
-"""Frames between a client and a keeper, free of I/O.
+"""Frames between a client and a keeper, and the lines of pipe mode. No I/O.
 
 A frame is two big-endian 32-bit lengths, a JSON object of the first length, and raw bytes of the
 second. Keepers outlive upgrades, so the protocol only grows: unknown keys are ignored, and an
@@ -18,8 +18,10 @@ if TYPE_CHECKING:
 
     Header = dict[str, Any]
 
+
 VERSION = 1
 _LENGTHS = 8
+TOO_LONG = f"a line over the limit of {limits.INPUT_BYTES // limits.MIB} MiB"
 
 
 class ProtocolError(Unreachable):
@@ -59,3 +61,30 @@ class Decoder:
         body = bytes(memoryview(buffer)[body_start : body_start + body_length])
         del buffer[: body_start + body_length]
         return header, body
+
+
+class LineSplitter:
+    def __init__(self) -> None:
+        self._pieces: list[bytes] = []
+        self._size = 0
+
+    @property
+    def is_mid_line(self) -> bool:
+        return self._size > 0
+
+    def feed(self, data: bytes, at: int) -> list[tuple[bytes | None, int]]:
+        """Each finished line, or None for one over the limit, with the offset after its newline."""
+        *ended, rest = data.split(b"\n")
+        lines: list[tuple[bytes | None, int]] = []
+        for piece in ended:
+            at += len(piece) + 1
+            fits = self._size + len(piece) < limits.INPUT_BYTES
+            lines.append(((b"".join([*self._pieces, piece]) if self._size else piece) if fits else None, at))
+            if self._size:
+                self._pieces, self._size = [], 0
+        self._size += len(rest)
+        if self._size >= limits.INPUT_BYTES:
+            self._pieces = []
+        elif rest:
+            self._pieces.append(rest)
+        return lines

@@ -1,7 +1,7 @@
 import pytest
 
-from dpty import config
 from dpty.errors import InvalidInput
+from dpty.store import config
 
 CLEAN = 'scrollback_lines = 50\ndetach_key = "ctrl-b"\n\n[agents.claude]\nrestart = "on-failure"\n'
 

@@ -141,7 +141,7 @@ def test_the_keeper_and_the_quick_commands_import_little():
     }
     before = loaded("")
     assert not (loaded("import dpty.keeper.main") - before) & (heavy | {"click", "typing", "pathlib", "threading"})
-    assert not (loaded("import dpty.cli, dpty.attach") - before) & (heavy | {"_cffi_backend", "tomli_w"})
+    assert not (loaded("import dpty.cli, dpty.console.attach") - before) & (heavy | {"_cffi_backend", "tomli_w"})
 
 
 def test_doctor_gives_advice_without_failing_and_fails_on_a_fault(dpty):

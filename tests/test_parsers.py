@@ -8,14 +8,16 @@ from itertools import pairwise
 
 import pytest
 
-from dpty import detach_key, journal, protocol
+from dpty import protocol
 from dpty.agents import AGENTS, line_protocols
 from dpty.agents.base import Context
+from dpty.api.wait import StreamMatcher
 from dpty.errors import InvalidInput, StorageError
-from dpty.lines import LineSplitter
-from dpty.record import Record, dump_record, load_record, name_in
+from dpty.protocol import LineSplitter
+from dpty.screen import detach_key
+from dpty.store import journal
+from dpty.store.record import Record, dump_record, load_record, name_in
 from dpty.system.folder import Folder
-from dpty.waiting import StreamMatcher
 
 seeded = pytest.mark.parametrize("seed", range(int(os.environ.get("DPTY_TEST_SEEDS", "25"))))
 

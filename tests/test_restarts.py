@@ -7,13 +7,13 @@ import signal
 
 import pytest
 
-from dpty import policy
+from dpty.keeper import life
 from tests.support.driver import until
 
 
 @pytest.mark.parametrize("seed", range(100))
 def test_never_more_than_five_restarts_in_any_minute_and_never_fewer(seed):
-    chance, window, now, admitted = random.Random(seed), policy.RestartWindow(), 0.0, []
+    chance, window, now, admitted = random.Random(seed), life.RestartWindow(), 0.0, []
     for _ in range(200):
         now += chance.choice([0, 0.01, 1, 5, 12, 30, 59.9, 60])
         recent = [then for then in admitted if now - then < 60]

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from dpty import service
+from dpty.console import install
 from dpty.system import systemd
 from tests.support.driver import DPTY, until
 from tests.support.xterm import require
@@ -132,7 +132,7 @@ def test_a_keeper_stays_in_its_login_only_where_that_outlives_the_manager(monkey
 
 
 def test_the_launchd_agent_keeps_text_as_text():
-    job = plistlib.loads(service.plist_text((DPTY, "resume"), {"DPTY_HOME": "<a> & 'b'"}).encode())
+    job = plistlib.loads(install.plist_text((DPTY, "resume"), {"DPTY_HOME": "<a> & 'b'"}).encode())
     assert (job["EnvironmentVariables"], job["AbandonProcessGroup"]) == ({"DPTY_HOME": "<a> & 'b'"}, True)
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from dpty.state import SessionFiles
+from dpty.store.state import SessionFiles
 from tests.support.driver import BASH, DPTY, cmdline, is_alive, python, until
 
 KEYS = """id name kind status pid keeper_pid exit_code restart restarts agent_session_id cwd command attached title

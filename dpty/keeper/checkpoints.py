@@ -5,13 +5,13 @@ from __future__ import annotations
 
 import time
 
-from dpty import saved_screen
 from dpty.limits import MIB
+from dpty.store import screen as saved_screen
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from dpty.journal import Writer
     from dpty.screen.model import Screen
+    from dpty.store.journal import Writer
     from dpty.system.folder import Folder
 
 _WORTH_SAVING_BYTES = MIB  # less is quicker to replay than to save

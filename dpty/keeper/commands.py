@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 
-from dpty import limits
+from dpty import checks, limits
+from dpty.agents import foreground
 from dpty.errors import Conflict, InvalidInput, StorageError
-from dpty.keeper import foreground
 from dpty.keeper.follower import Follower
-from dpty.keeper.requests import ALLOW, DENY
 from dpty.keeper.viewer import Viewer
+from dpty.keeper.watch.requests import ALLOW, DENY
 from dpty.screen import restore
 from dpty.system import terminal
 from dpty.system.processes import Process
@@ -116,7 +116,7 @@ class Commands:
         peer.send({})
 
     def tag(self, peer: Peer, request: Header, _body: bytes) -> None:
-        conversation = limits.check_text("an agent's id", request["id"])
+        conversation = checks.check_text("an agent's id", request["id"])
         self._keeper.watcher.tag(conversation, Process(peer.pid))
         if problem := self._ledger.problems.get("record"):
             raise StorageError(f"{problem}; the id holds only until the keeper ends")

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dpty.journal import Entry
 from dpty.limits import MIB
+from dpty.store.journal import Entry
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -10,33 +10,33 @@ from __future__ import annotations
 import signal
 import time
 
-from dpty import policy
 from dpty.errors import Ended, LaunchFailed
-from dpty.keeper import relaunch
-from dpty.keeper.activity import Activity
+from dpty.keeper import life, relaunch
 from dpty.keeper.commands import Commands
-from dpty.keeper.dialogs import Dialogs
 from dpty.keeper.loop import Timer
-from dpty.keeper.notifier import Notifier
-from dpty.keeper.pipe_mode import PipeMode
-from dpty.keeper.program import Run
 from dpty.keeper.recorder import Recorder
 from dpty.keeper.relay import Relay
 from dpty.keeper.repair import Repair
-from dpty.keeper.requests import Requests
+from dpty.keeper.run import Run
 from dpty.keeper.server import Server
-from dpty.keeper.typist import Typist
-from dpty.keeper.watcher import SHUTDOWN_SECONDS, Watcher
+from dpty.keeper.watch.activity import Activity
+from dpty.keeper.watch.dialogs import Dialogs
+from dpty.keeper.watch.notifier import Notifier
+from dpty.keeper.watch.pipe_mode import PipeMode
+from dpty.keeper.watch.requests import Requests
+from dpty.keeper.watch.typist import Typist
+from dpty.keeper.watch.watcher import SHUTDOWN_SECONDS, Watcher
+from dpty.store.program import Program
 from dpty.system import sockets
 from dpty.system.processes import Process
-from dpty.termination import Program, Termination
+from dpty.system.termination import Termination
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from dpty.journal import Entry
     from dpty.keeper.ledger import Ledger
     from dpty.keeper.loop import Callback, Loop
     from dpty.protocol import Header
+    from dpty.store.journal import Entry
 
 _AWAIT_TERMINAL_SECONDS = 2.0
 _REMAINS_SECONDS = 3.0
@@ -70,7 +70,7 @@ class Keeper:
         self.relay.on_output, self.relay.on_driver_change = self._on_output, self.requests.update_clocks
         ledger.on_change = self.tell_followers
 
-        self._window = policy.RestartWindow()
+        self._window = life.RestartWindow()
         self._termination: Termination | None = None
         self._after_termination: Callback = lambda: None
         self._termination_timer = Timer(loop, self._step_termination)
@@ -177,11 +177,11 @@ class Keeper:
             self.loop.on_fault(error)
 
     def _decide(self, has_failed: bool, what_happened: str) -> None:
-        if not policy.wants_restart(self.ledger.record.restart, has_failed):
+        if not life.wants_restart(self.ledger.record.restart, has_failed):
             self._end("exited", None)
         elif (pause := self._window.admit(time.monotonic())) is None:
             self.notifier.notify("restart-loop")
-            self._end("restart-loop", f"{policy.MOST_RESTARTS} restarts in {policy.WINDOW_SECONDS} seconds")
+            self._end("restart-loop", f"{life.MOST_RESTARTS} restarts in {life.WINDOW_SECONDS} seconds")
         else:
             self._why_restart = what_happened
             self.ledger.save_status()
@@ -190,7 +190,7 @@ class Keeper:
 
     def _restart(self) -> None:
         status = self.ledger.status
-        if not policy.wants_restart(self.ledger.record.restart, bool(status.exit_code)):
+        if not life.wants_restart(self.ledger.record.restart, bool(status.exit_code)):
             self._end("exited", None)  # the policy was changed during the pause
             return
         status.restarts += 1

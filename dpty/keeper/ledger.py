@@ -5,19 +5,20 @@ from __future__ import annotations
 import os
 import time
 
-from dpty import event_log, limits, state
+from dpty import limits
 from dpty.errors import StorageError
 from dpty.keeper.loop import Timer
-from dpty.record import dump_status
+from dpty.store import events, state
+from dpty.store.record import dump_status
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from dpty.config import Config
     from dpty.keeper.loop import Callback, Loop
-    from dpty.record import Record
+    from dpty.store.config import Config
+    from dpty.store.record import Record
 
 _CAPTION_INTERVAL = 2.0  # a spinner in the title would otherwise rewrite the status all day
 
@@ -70,7 +71,7 @@ class Ledger:
             self._save_timer.within(_CAPTION_INTERVAL - since_saved if is_spinning else 0)
 
     def event(self, event: str, reason: str, **details: object) -> None:
-        self.attempt("events", "cannot record events", lambda: event_log.append(self.files, event, reason, **details))
+        self.attempt("events", "cannot record events", lambda: events.append(self.files, event, reason, **details))
 
     def attempt(self, topic: str, what: str, action: Callable[[], object]) -> bool:
         try:

@@ -8,13 +8,13 @@ import os
 import signal
 
 from dpty import protocol
-from dpty.config import Config
 from dpty.errors import DptyError, LaunchFailed
 from dpty.keeper.keeper import Keeper
 from dpty.keeper.ledger import Ledger
 from dpty.keeper.loop import Loop
-from dpty.record import Record
-from dpty.state import SessionFiles
+from dpty.store.config import Config
+from dpty.store.record import Record
+from dpty.store.state import SessionFiles
 from dpty.system import sockets
 
 TYPE_CHECKING = False

@@ -13,12 +13,13 @@ import _thread
 import os
 from _queue import SimpleQueue
 
-from dpty import journal, places, saved_screen
 from dpty.errors import StorageError
-from dpty.guarded_screen import GuardedScreen
 from dpty.keeper.checkpoints import Checkpoints
 from dpty.keeper.loop import Timer
 from dpty.screen.restore import restore
+from dpty.store import journal, readers
+from dpty.store import screen as saved_screen
+from dpty.store.screen import GuardedScreen
 from dpty.system import libc
 
 TYPE_CHECKING = False
@@ -48,7 +49,7 @@ class Recorder:
         self._max_bytes, folder = ledger.setting("journal_max_bytes"), ledger.files.folder
         self._model = GuardedScreen(folder, size, 0 if ledger.record.pipe else ledger.setting("scrollback_lines"))
         reached = self._model.load() if restore_screen and not ledger.record.pipe else 0
-        floor = max(reached, places.furthest(folder))
+        floor = max(reached, readers.furthest(folder))
         self.journal = journal.Writer(folder.child(journal.OUTPUT, create=True), self._max_bytes, size, floor)
         self.title = self._model.use(lambda screen: screen.title, None)
         self.end = self._tidied_at = self.journal.end  # `end`: reported to `on_recorded`

@@ -5,18 +5,19 @@ from __future__ import annotations
 import os
 import sys
 
-from dpty import agents, limits, login
+from dpty import agents, checks
 from dpty.agents.base import Context, Launch
 from dpty.errors import LaunchFailed
-from dpty.launchable import locate
-from dpty.termination import OWNER
+from dpty.store import login
+from dpty.store.program import OWNER
+from dpty.system.commands import locate
 from dpty.values import Value
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from dpty.agents.base import Agent
     from dpty.keeper.ledger import Ledger
-    from dpty.record import Record
+    from dpty.store.record import Record
 
 _SUPPORT = "support"
 _HOOK = (sys.executable, "-I", "-S", os.path.join(os.path.dirname(os.path.dirname(__file__)), "hook.py"))
@@ -59,7 +60,7 @@ def plan(ledger: Ledger) -> Plan:
     command = record.typed_command or record.command
     template = record.resume_cmd or ledger.setting("resume_cmd")
     if template and record.launched and (record.agent_session_id or "{id}" not in template):
-        words = limits.split_command("the resume command", template)
+        words = checks.split_command("the resume command", template)
         argv = [word.replace("{id}", record.agent_session_id or "") for word in words]
         launch = Launch(argv=argv, conversation=record.agent_session_id)
     elif agent:

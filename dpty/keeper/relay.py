@@ -10,23 +10,23 @@ import os
 import time
 
 from dpty import limits
-from dpty.detach_key import DetachKey
-from dpty.event_log import timestamp
-from dpty.keeper.outlet import Outlet
+from dpty.keeper.loop import Outlet
+from dpty.screen.detach_key import DetachKey
+from dpty.store.events import timestamp
 from dpty.system import terminal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from dpty.journal import Entry
     from dpty.keeper.follower import Follower
     from dpty.keeper.ledger import Ledger
     from dpty.keeper.loop import Callback, Loop
-    from dpty.keeper.program import Run
     from dpty.keeper.recorder import Recorder
+    from dpty.keeper.run import Run
     from dpty.keeper.viewer import Viewer
     from dpty.protocol import Header
+    from dpty.store.journal import Entry
 
 _READ_BYTES = 64 * 1024
 _FLOOD_BYTES = 1024  # a read this large is worth following with another

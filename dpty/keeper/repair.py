@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 import signal
 
-from dpty import journal, state
 from dpty.keeper.loop import Timer
+from dpty.store import journal, state
+from dpty.store.program import Program
 from dpty.system import sockets
 from dpty.system.deletion import DeletionWatch
-from dpty.termination import Program
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -8,8 +8,7 @@ from _operator import _compare_digest  # hmac's, without the 2 MB of OpenSSL tha
 
 from dpty import limits, protocol
 from dpty.errors import DptyError, InvalidInput, Unreachable
-from dpty.keeper.loop import Timer
-from dpty.keeper.outlet import Outlet
+from dpty.keeper.loop import Outlet, Timer
 from dpty.system import sockets
 
 TYPE_CHECKING = False

@@ -5,11 +5,9 @@ from __future__ import annotations
 import os
 import time
 
-from dpty import detach_key
-from dpty.keeper.loop import Timer
-from dpty.keeper.outlet import Outlet
+from dpty.keeper.loop import Outlet, Timer
 from dpty.limits import MIB
-from dpty.screen import restore, sequences
+from dpty.screen import detach_key, restore, sequences
 from dpty.system import terminal
 
 TYPE_CHECKING = False

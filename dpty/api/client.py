@@ -1,0 +1,206 @@
+"""The public entry point: all the sessions of one state directory."""
+
+from __future__ import annotations
+
+import os
+
+from dpty import checks
+from dpty.api.connection import connect_to_running
+from dpty.api.results import Request, SessionInfo, describe
+from dpty.api.session import Session, check_fields
+from dpty.errors import Conflict, DptyError, Ended, NotFound, StorageError
+from dpty.store import state
+from dpty.store.events import Event
+from dpty.values import Value
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import builtins
+    from collections.abc import Iterator, Mapping, Sequence
+
+    from dpty.system.terminal import Size
+
+DEFAULT_SIZE = (80, 24)
+_RESUMES_AT_ONCE = 4
+
+
+class Resumed(Value):
+    """What `Client.resume_all` did with one lost session."""
+
+    session: SessionInfo
+    outcome: str  # resumed, skipped or failed
+    reason: str | None = None
+
+
+class Client:
+    def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
+        self.home = os.path.abspath(home) if home else state.default_home()
+
+    def create(
+        self,
+        command: Sequence[str] = (),
+        *,
+        name: str | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        env: Mapping[str, str] | None = None,
+        labels: Mapping[str, str] | None = None,
+        size: tuple[int, int] | Size = DEFAULT_SIZE,
+        restart: str | None = None,
+        kind: str | None = None,
+        resume_cmd: str | None = None,
+        pipe: bool = False,
+        await_terminal: bool = False,
+    ) -> Session:
+        """Returns once the program has been executed. It runs until it ends or is stopped, whatever
+        becomes of the caller. `env` adds to this process's environment."""
+        from dpty.api import lifecycle
+
+        fields = check_fields(name=name, restart=restart, kind=kind, resume_cmd=resume_cmd, labels=labels)
+        cols, rows, width, height = (*size, 0, 0)[:4]
+        files = lifecycle.create(
+            self.home,
+            command,
+            fields,
+            cwd=os.fspath(cwd) if cwd else None,
+            env=env or {},
+            size=(*checks.check_size(cols, rows), width, height),
+            pipe=pipe,
+            await_terminal=await_terminal,
+        )
+        return Session(self.home, files.id)
+
+    def get(self, reference: str) -> Session:
+        """By id, name, or a unique prefix of an id."""
+        if len(reference) == 8 and reference.isalnum() and os.path.isdir(f"{self.home}/keepers/{reference}"):
+            return Session(self.home, reference)
+        names = state.names(self.home)
+        found = [each for each, name in names.items() if reference in (each, name)]
+        found = found or [each for each in names if reference and each.startswith(reference)]
+        if len(found) == 1:
+            return Session(self.home, found[0])
+        if found:
+            raise NotFound(
+                f"{reference!r} is ambiguous: it matches {', '.join(sorted(found)[:5])}; type more of the id"
+            )
+        likely = checks.suggestion(reference, [name for name in names.values() if name])
+        raise NotFound(f"no session {reference[:140]!r}; " + (f"did you mean {likely!r}?" if likely else "see dpty ls"))
+
+    def list(self, *, status: str | None = None, labels: Mapping[str, str] | None = None) -> builtins.list[SessionInfo]:
+        """Oldest first. Starts and changes nothing."""
+        wanted = status and checks.check_choice("status", status, checks.STATUSES)
+        found = []
+        for session_id in state.session_ids(self.home):
+            try:
+                found.append(describe(self.home, session_id))
+            except NotFound:
+                continue
+        return sorted(
+            (info for info in found if wanted in (None, info.status) and (labels or {}).items() <= info.labels.items()),
+            key=lambda info: info.created_at,
+        )
+
+    def latest(self) -> Session:
+        """The session that a bare `dpty attach` means: the live or lost one used last, detached ones first.
+        Never a lost one-off command, which attaching would run again."""
+        here = os.environ.get("DPTY_SESSION")
+        infos = [info for info in self.list() if info.command and info.id != here]
+        usable = [info for info in infos if info.status == "running"]
+        if lost := [info for info in infos if info.status == "lost"]:
+            from dpty.api import defaults
+            from dpty.store import config
+
+            settings = config.load()
+            usable += [
+                info
+                for info in lost
+                if defaults.is_safe_to_run_again(state.SessionFiles(self.home, info.id).record(), settings)
+            ]
+        if not usable:
+            raise NotFound("there is no session to attach to; name one, or start one with dpty new")
+
+        def rank(info: SessionInfo) -> tuple[bool, bool, str]:
+            used_at = state.SessionFiles(self.home, info.id).stored_status().used_at
+            return not info.pipe, not info.attached, used_at or info.created_at
+
+        return Session(self.home, max(usable, key=rank).id)
+
+    def resume_all(self) -> Iterator[Resumed]:
+        """Bring back every lost session that is safe to run again. Nothing happens until this is iterated."""
+        from concurrent.futures import ThreadPoolExecutor, as_completed
+
+        from dpty.api import defaults, lifecycle
+        from dpty.store import config
+
+        settings = config.load()
+
+        def bring_back(info: SessionInfo) -> Resumed:
+            try:
+                files = state.SessionFiles(self.home, info.id)
+                if not defaults.is_safe_to_run_again(files.record(), settings):
+                    reason = "a one-off command; dpty resume runs it again"
+                    return Resumed(session=info, outcome="skipped", reason=reason)
+                lifecycle.resume(files, only_if_lost=True)
+                return Resumed(session=(now := describe(self.home, info.id)), outcome="resumed", reason=now.notice)
+            except (DptyError, OSError) as error:
+                return Resumed(session=info, outcome="failed", reason=str(error))
+
+        with ThreadPoolExecutor(_RESUMES_AT_ONCE) as pool:
+            for done in as_completed([pool.submit(bring_back, info) for info in self.list(status="lost")]):
+                yield done.result()
+
+    def forget_ended(self) -> builtins.list[SessionInfo]:
+        """Never one that is lost."""
+        from dpty.api import lifecycle
+
+        ended = ("exited", "stopped", "restart-loop")
+        candidates = [info for info in self.list() if info.status in ended]
+        return [info for info in candidates if lifecycle.forget(self.home, info.id, only=ended)]
+
+    def requests(self) -> builtins.list[Request]:
+        statuses = state.statuses(self.home)
+        return [Request(session=each, **fields) for each, status in statuses.items() for fields in status.requests]
+
+    def approve(self, request: Request | str) -> None:
+        """Grant this one request."""
+        self._answer(request, True, None)
+
+    def deny(self, request: Request | str, why: str | None = None) -> None:
+        self._answer(request, False, why)
+
+    def events(self, session: Session | None = None, *, follow: bool = False) -> Iterator[Event]:
+        """Oldest first, of one session or of all, including those created while following."""
+        from dpty.store import events
+
+        listener = events.Listener(self.home) if follow else None
+        cursors: dict[str, events.Cursor] = {}
+        try:
+            while True:
+                ids = [session.id] if session else state.session_ids(self.home)
+                cursors = {each: cursors.get(each) or events.Cursor() for each in ids}
+                batch = []
+                for session_id, cursor in cursors.items():
+                    try:
+                        batch += cursor.read(state.SessionFiles(self.home, session_id))
+                    except (OSError, NotFound, StorageError):
+                        if session and not follow:
+                            raise
+                        if session:
+                            return
+                yield from sorted(batch, key=lambda event: event.time)
+                if not listener:
+                    return
+                listener.wait()
+        finally:
+            if listener:
+                listener.close()
+
+    def _answer(self, request: Request | str, allow: bool, why: str | None) -> None:
+        request_id = request if isinstance(request, str) else request.id
+        session_id = request_id.partition("-")[0]
+        if "-" not in request_id or session_id not in state.session_ids(self.home):
+            raise NotFound(f"no request {request_id[:60]!r}; see dpty requests")
+        try:
+            with connect_to_running(state.SessionFiles(self.home, session_id)) as connection:
+                connection.ask("answer", id=request_id, allow=allow, why=why)
+        except Ended:
+            raise Conflict(f"request {request_id} is no longer open: its session has ended") from None

@@ -1,0 +1,95 @@
+"""Starting a keeper process, and giving it its order."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from dpty.api.connection import Connection, Gone
+from dpty.errors import LaunchFailed
+from dpty.system import sockets, systemd
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from dpty.protocol import Header
+
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+_PASSED_ON = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "PATH", "DBUS_SESSION_BUS_ADDRESS")
+
+
+class KeeperDied(LaunchFailed):
+    """It had its order, so the program may have run."""
+
+
+class Launcher:
+    """Starts the keeper at once, so that Python boots while the caller is still preparing the order."""
+
+    def __init__(self, session_id: str) -> None:
+        self._id = session_id
+        self._scope = systemd.own_scope(session_id)
+        try:
+            self._spawn()
+        except FileNotFoundError:  # there is no systemd-run
+            self._scope = []
+            self._spawn()
+
+    def __enter__(self) -> Launcher:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._close()
+
+    def run(self, order: Header, lock: int) -> None:
+        """Returns once the program has been executed."""
+        while True:
+            try:
+                self._keeper.receive()
+                break
+            except Gone:
+                if not self._scope:
+                    raise LaunchFailed(f"the keeper could not start: {self._last_words()}") from None
+                self._close()  # the user manager would not give it a scope
+                self._scope = []
+                self._spawn()
+        self._keeper.send(order, fd=lock)
+        try:
+            self._keeper.receive()
+        except Gone:
+            raise KeeperDied(
+                f"the keeper ended while starting: {self._last_words()}; try dpty resume {self._id}"
+            ) from None
+
+    def _spawn(self) -> None:
+        script = os.path.join(_PACKAGE, "keeper", "start.py")
+        argv = [*self._scope, sys.executable, "-I", "-S", "-X", "utf8", script, self._id]
+        import_path = [os.path.dirname(_PACKAGE), *(path for path in sys.path[1:] if os.path.isabs(path))]
+        env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ} | {
+            "DPTY_IMPORT_PATH": os.pathsep.join(import_path),
+            "XDG_RUNTIME_DIR": systemd.runtime_directory() or "",
+            "MALLOC_ARENA_MAX": "1",
+        }
+        ours, theirs = sockets.pair()
+        self._errors, errors_end = os.pipe()
+        actions = [(os.POSIX_SPAWN_DUP2, theirs.fileno(), 0), (os.POSIX_SPAWN_DUP2, errors_end, 2)]
+        try:
+            self._pid = os.posix_spawnp(argv[0], argv, env, file_actions=actions)
+        except OSError:
+            ours.close()
+            os.close(self._errors)
+            raise
+        finally:
+            theirs.close()
+            os.close(errors_end)
+        self._keeper = Connection(ours)
+
+    def _last_words(self) -> str:
+        lines = os.read(self._errors, 65536).decode(errors="replace").splitlines()
+        return lines[-1] if lines else "it was killed"
+
+    def _close(self) -> None:
+        self._keeper.peer.close()
+        os.close(self._errors)
+        try:
+            os.waitpid(self._pid, 0)
+        except ChildProcessError:
+            pass  # the host program ignores SIGCHLD

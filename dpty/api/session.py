@@ -1,0 +1,184 @@
+"""The public handle on one session. It holds no connection; the session runs on when it is dropped."""
+
+from __future__ import annotations
+
+import os
+
+from dpty import checks, limits
+from dpty.api.connection import Gone, connect, connect_to_running
+from dpty.api.results import Chunk, Frame, Request, SessionInfo, describe
+from dpty.errors import InvalidInput
+from dpty.store import state
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator, Mapping, Sequence
+    from typing import Any
+
+# Methods import what only they need: `send`, `screen` and `tag` run from hooks, where start-up time counts.
+
+
+class Session:
+    def __init__(self, home: str, session_id: str) -> None:
+        self.home, self.id = home, session_id
+
+    def __repr__(self) -> str:
+        return f"<dpty.Session {self.id}>"
+
+    @property
+    def _files(self) -> state.SessionFiles:
+        return state.SessionFiles(self.home, self.id)
+
+    def info(self) -> SessionInfo:
+        """Never asks the keeper. A damaged session is described as far as it can be, with a `problem`."""
+        return describe(self.home, self.id)
+
+    # Its life
+
+    def resume(
+        self,
+        command: Sequence[str] | None = None,
+        *,
+        cwd: str | os.PathLike[str] | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> bool:
+        """Make it run, on its saved conversation. False if it already ran as asked."""
+        from dpty.api import lifecycle
+
+        return lifecycle.resume(self._files, command=command, cwd=os.fspath(cwd) if cwd else None, env=env)
+
+    def restart(self) -> None:
+        from dpty.api import lifecycle
+
+        lifecycle.resume(self._files, restart=True)
+
+    def stop(self, timeout: float = limits.STOP_SECONDS) -> None:
+        """End the program and all that it started, by force after `timeout` seconds."""
+        from dpty.api import lifecycle
+
+        lifecycle.stop(self._files, checks.check_seconds(timeout))
+
+    def forget(self) -> None:
+        from dpty.api import lifecycle
+
+        lifecycle.forget(self.home, self.id)
+
+    def detach(self) -> bool:
+        """False if nothing was attached."""
+        with connect_to_running(self._files) as connection:
+            return bool(connection.ask("detach")["was_attached"])
+
+    def set(
+        self,
+        *,
+        name: str | None = None,
+        restart: str | None = None,
+        kind: str | None = None,
+        resume_cmd: str | None = None,
+        labels: Mapping[str, str] | None = None,
+    ) -> None:
+        """An empty `resume_cmd`, or a label with an empty value, removes it."""
+        from dpty.api import lifecycle
+
+        fields = check_fields(name=name, restart=restart, kind=kind, resume_cmd=resume_cmd, labels=labels)
+        # The session's lock first, as everywhere, so that no two commands wait for each other.
+        with self._files.lock(), state.keepers(self.home).lock() as names:
+            if name:
+                lifecycle.refuse_taken_name(self.home, name, self.id)
+            else:
+                names.close()  # a slow keeper need not hold up every `dpty new`
+            if not self._tell_keeper("set", fields=fields):
+                self._edit(fields)
+
+    def tag(self, agent_id: str) -> None:
+        """Record the agent's own conversation id. A call from a nested or unrelated agent is ignored."""
+        checks.check_text("an agent's id", agent_id)
+        if self._tell_keeper("tag", id=agent_id):
+            return
+        from dpty.agents.foreground import is_stray
+        from dpty.store import events
+        from dpty.system.processes import Process
+
+        with self._files.lock():
+            if not (self._tell_keeper("tag", id=agent_id) or is_stray(Process(os.getpid()), self.id)):
+                self._edit({"agent_session_id": agent_id})
+                events.append(self._files, "conversation", f"tagged: {agent_id}", agent_session_id=agent_id)
+
+    # Driving it
+
+    def send(self, text: str | bytes | None = None, *, enter: bool = True, keys: Sequence[str] = ()) -> None:
+        """Type `text`, then Enter, then `keys`. Keys alone get no Enter. In pipe mode, send lines."""
+        data = os.fsencode(text or b"")
+        if len(data) > limits.INPUT_BYTES:
+            raise InvalidInput(
+                f"the text is over the limit of {limits.INPUT_BYTES // limits.MIB} MiB; send less at once"
+            )
+        with connect_to_running(self._files) as connection:
+            connection.ask("send", data, text=text is not None or not keys, enter=enter, keys=list(keys))
+
+    def screen(self, *, scrollback: bool = False, ansi: bool = False) -> str:
+        from dpty.api.text import read_screen
+
+        return read_screen(self._files, scrollback=scrollback, ansi=ansi)
+
+    def wait(self, pattern: str | None = None, *, activity: str | None = None, timeout: float | None = None) -> int:
+        """With no condition, the program's final status; else 0. Raises TimedOut, or Ended."""
+        from dpty.api import wait
+
+        return wait.wait(self._files, pattern, activity, timeout)
+
+    # Its output
+
+    def output(self, reader: str | None = None, *, follow: bool = False) -> Iterator[Chunk]:
+        """From the reader's saved place, or from the oldest output kept."""
+        from dpty.api import feed
+
+        return feed.chunks(self._files, reader, follow)
+
+    def frames(self, reader: str | None = None, *, follow: bool = False) -> Iterator[Frame]:
+        """Like `output`, in whole lines."""
+        from dpty.api import feed
+
+        return feed.frames(self.output(reader, follow=follow))
+
+    def acknowledge(self, reader: str, handled: Chunk | Frame) -> None:
+        """Save the reader's place after something that it has finished with."""
+        from dpty.store import readers
+
+        readers.save(self._files.folder, reader, handled.end)
+
+    def requests(self) -> list[Request]:
+        return [Request(session=self.id, **fields) for fields in self._files.status().requests]
+
+    def _tell_keeper(self, op: str, **fields: object) -> bool:
+        """False if there is no keeper."""
+        while connection := connect(self._files):
+            with connection:
+                try:
+                    connection.ask(op, b"", **fields)
+                    return True
+                except Gone:
+                    continue
+        return False
+
+    def _edit(self, fields: dict[str, Any]) -> None:
+        files = self._files
+        record = files.record()
+        record.change(fields)
+        files.save_record(record)
+
+
+def check_fields(*, labels: Mapping[str, str] | None, **given: str | None) -> dict[str, Any]:
+    """The settable fields of a record that were given, checked."""
+    checkers: dict[str, Callable[[str], str]] = {
+        "name": checks.check_name,
+        "restart": lambda policy: checks.check_choice("restart policy", policy, checks.POLICIES),
+        "kind": lambda kind: checks.check_name(kind, "a kind").lower(),
+        "resume_cmd": lambda template: template and checks.check_template(template),
+    }
+    fields: dict[str, Any] = {key: checkers[key](value) for key, value in given.items() if value is not None}
+    for key, value in (labels or {}).items():
+        checks.check_text("a label's key", key, limits.NAME_CHARACTERS)
+        if len(value) > limits.TEXT_CHARACTERS:
+            raise InvalidInput(f"label {key} is over {limits.TEXT_CHARACTERS} characters; shorten it")
+    return fields | {"labels": dict(labels or {})}

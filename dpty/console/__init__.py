@@ -1,0 +1,1 @@
+"""Everything that prints, or takes over the terminal."""

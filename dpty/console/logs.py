@@ -1,0 +1,83 @@
+"""`dpty logs`: the journal as plain text or raw bytes, in constant memory."""
+
+from __future__ import annotations
+
+import os
+
+from dpty.api.feed import entries, stored
+from dpty.api.text import last_lines, render, segments
+from dpty.console import output
+from dpty.errors import InvalidInput
+from dpty.store import journal, readers
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+
+    from dpty.store.journal import Entry
+    from dpty.store.state import SessionFiles
+
+
+def write(
+    files: SessionFiles,
+    *,
+    follow: bool = False,
+    raw: bool = False,
+    lines: int | None = None,
+    reader: str | None = None,
+    stderr: bool = False,
+) -> None:
+    if reader is not None and (lines is not None or stderr):
+        raise InvalidInput("--reader gives all that is unread, so it cannot go with -n or --stderr; drop one")
+    if stderr and (follow or not files.stored_status().pipe):
+        raise InvalidInput("--stderr is for a pipe session, and cannot follow; drop it, or -f")
+    name = journal.STDERR if stderr else journal.OUTPUT
+    start = 0 if reader is None else readers.load(files.folder, reader)
+    last = b""
+    if lines is not None:
+        start = max((end for _, end in segments(files, name)), default=0)
+        last = b"".join(last_lines(files, lines, raw=raw, name=name, end=start))
+        output.write(last)
+        if not follow:
+            _end_line(last, raw)
+            return
+    if raw and not follow and reader is None and output.takes_files():
+        _copy_raw(files, name)
+        return
+
+    def noting_gaps(source: Iterable[Entry], place: int) -> Iterator[Entry]:
+        for entry in source:
+            if reader is not None or place > 0:
+                _note_gap(entry.at - place)
+            place = max(place, entry.at + len(entry.data))
+            yield entry
+
+    source = stored(files, 0, None, name) if stderr else entries(files, start, follow)
+    is_open_ended = reader is not None and not follow and files.status().state == "running"
+    is_live = follow or reader is not None
+    for text, place in render(files, noting_gaps(source, start), raw, is_live, is_open_ended):
+        output.write(text)
+        last = text or last
+        if reader is not None:
+            readers.save(files.folder, reader, place)
+    _end_line(last, raw)
+
+
+def _end_line(last: bytes, raw: bool) -> None:
+    """A shell's log ends at its prompt, and the user's own would be joined to that."""
+    if last[-1:] not in b"\n" and not raw and os.isatty(1):
+        output.write(b"\n")
+
+
+def _note_gap(size: int) -> None:
+    if size > 0:
+        output.complain(f"{size} bytes of unread output were dropped by journal_max_bytes or a disk fault")
+
+
+def _copy_raw(files: SessionFiles, name: str) -> None:
+    if spans := segments(files, name):
+        place = None
+        for fd, first, _, stop in journal.stretches(files.folder.child(name), spans, 0, spans[-1][1]):
+            _note_gap(first - (place or first))
+            output.write_file(fd, stop - first)
+            place = stop

@@ -1,0 +1,165 @@
+"""What several commands share: arguments and options, their parsing and completion, and acting on many sessions."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from dpty import checks, limits
+from dpty.api.client import Client
+from dpty.api.session import Session
+from dpty.console.output import complain
+from dpty.errors import DptyError, InvalidInput
+from dpty.store import state
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+_HABITS = {
+    "a": "attach",
+    "help": "--help",
+    "kill": "stop",
+    "kill-session": "stop",
+    "list": "ls",
+    "rename": "set",
+    "rm": "forget",
+    "start": "new",
+}
+_HOOK_ID_KEYS = ("session_id", "sessionId", "conversation_id", "conversationId", "thread-id", "sessionID")
+
+
+class Command(click.Command):
+    """Its epilog is examples, one a line."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            if words := next((each for each in self.params if each.name in ("text", "cmd")), None):
+                ctx.fail(f"{error.format_message()} If it is part of {words.human_readable_name}, put -- before that.")
+            raise
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Examples"):
+            formatter.write("".join(f"  {line}\n" for line in (self.epilog or "").splitlines()))
+
+
+class Group(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        word = args[0]
+        if word not in self.commands and not word.startswith("-") and not ctx.resilient_parsing:
+            likely = _HABITS.get(word) or checks.suggestion(word, list(self.commands))
+            ctx.fail(f"No such command {word!r}." + (f" Did you mean {likely!r}?" if likely else ""))
+        return super().resolve_command(ctx, args)
+
+
+def _completions(words: Callable[[], list[str]]) -> Callable[[click.Context, click.Parameter, str], list[str]]:
+    def complete(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
+        import shlex
+
+        try:
+            found = sorted(word for word in words() if word.startswith(typed) and word.isprintable())
+        except (DptyError, OSError):
+            return []
+        # bash puts a completion on the line as it is; zsh and fish quote it themselves.
+        is_bash = os.environ.get("_DPTY_COMPLETE", "").startswith("bash")
+        return [shlex.quote(word) if is_bash and re.search(r"[^\w./@:=+-]", word) else word for word in found]
+
+    return complete
+
+
+def _pairs(_context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    if not all(re.match("[^=]+=", pair) for pair in given):
+        raise click.BadParameter("Write it as K=V.", param=parameter)  # unquoted: it may be a secret
+    return {key: value for key, _, value in (pair.partition("=") for pair in given)}
+
+
+def parse_size(_context: click.Context, _parameter: click.Parameter, text: str | None) -> tuple[int, int] | None:
+    match = re.fullmatch(r" *(\d{1,9}) *[xX×] *(\d{1,9}) *", text or "")
+    if text is not None and not match:
+        raise click.BadParameter("Write it as COLSxROWS, like 120x40.")
+    return checks.check_size(int(match[1]), int(match[2])) if match else None
+
+
+def session_argument(*, required: bool = True, **settings: Any) -> Callable[[Function], Function]:
+    names = _completions(lambda: [name or each for each, name in state.names(state.default_home()).items()])
+    return click.argument("id", shell_complete=names, required=required, **settings)
+
+
+def label_option(help: str) -> Callable[[Function], Function]:
+    return click.option("-l", "--label", "labels", metavar="K=V", multiple=True, callback=_pairs, help=help)
+
+
+def setting_options(function: Function) -> Function:
+    policies = _completions(lambda: list(checks.POLICIES))
+    for option in (
+        click.option("--resume-cmd", metavar="TEMPLATE", help="What a relaunch runs; {id} is the tagged id."),
+        click.option("--kind", metavar="KIND", help="An agent's name, or a kind of your own."),
+        click.option("--restart", metavar="POLICY", shell_complete=policies, help="never, on-failure or always."),
+    ):
+        function = option(function)
+    return function
+
+
+request_argument = click.argument(
+    "request", shell_complete=_completions(lambda: [each.id for each in Client().requests()])
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print a JSON array.")
+directory_option = click.option(
+    "-C", "--directory", "cwd", metavar="DIR", type=click.Path(readable=False), help="Run in DIR."
+)
+environment_option = click.option(
+    "-e", "--env", metavar="K=V", multiple=True, callback=_pairs, help="Set an environment variable. Repeatable."
+)
+
+
+def id_from_hook() -> str:
+    try:
+        payload = None if sys.stdin.isatty() else json.loads(sys.stdin.buffer.read(limits.INPUT_BYTES))
+    except (ValueError, RecursionError):
+        payload = None
+    for table in (payload, payload.get("properties")) if isinstance(payload, dict) else ():
+        for key in _HOOK_ID_KEYS:
+            if isinstance(table, dict) and isinstance(table.get(key), str):
+                return str(table[key])
+    raise InvalidInput("stdin is not a hook's JSON with a session_id; pass that, or give AGENT_ID")
+
+
+def outlive_terminal() -> None:
+    """The session being stopped may be the one that this command runs in."""
+    import signal
+
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+
+
+def tell_notice(session: Session) -> None:
+    if notice := session.info().notice:
+        complain(notice)
+
+
+def for_each(references: tuple[str, ...], act: Callable[[Session], object]) -> int:
+    """Side by side, so that one slow or failing session does not hold up the rest."""
+
+    def attempt(reference: str) -> bool:
+        try:
+            act(Client().get(reference))
+        except (DptyError, OSError) as error:
+            complain(str(error) if isinstance(error, DptyError) else f"{reference}: {error}; see dpty doctor")
+            return False
+        return True
+
+    if len(references) < 2:
+        return int(not all(map(attempt, references)))
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(32) as pool:
+        return int(not all([*pool.map(attempt, dict.fromkeys(references))]))

@@ -1,0 +1,141 @@
+"""The optional config file: reading it, checking it, and finding a key's value for a kind of session."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from dpty import checks, limits
+from dpty.errors import InvalidInput
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+DEFAULTS: dict[str, Any] = {
+    "parked_deadline_ms": 120_000,
+    "journal_max_bytes": 67_108_864,
+    "connect_timeout_ms": 10_000,
+    "scrollback_lines": 10_000,
+    "detach_key": "ctrl-\\",
+    "notify_cmd": None,
+    "restart": None,
+    "resume_cmd": None,
+}
+_CLAUDE_AND_CODEX = {"parked_deadline_ms": 600_000, "journal_max_bytes": 64_000_000, "connect_timeout_ms": 4000}
+_BUILT_IN = {"claude": _CLAUDE_AND_CODEX, "codex": _CLAUDE_AND_CODEX}
+_YEAR_MS = 365 * 86_400_000
+_RANGES = {
+    "parked_deadline_ms": (0, _YEAR_MS),
+    "journal_max_bytes": (0, 2**60),
+    "connect_timeout_ms": (1, _YEAR_MS),
+    "scrollback_lines": (0, limits.SCROLLBACK_LINES),
+}
+
+
+class Config:
+    def __init__(self, table: dict[str, Any]) -> None:
+        self.table = table  # checked, and plain enough to hand to a keeper as JSON
+
+    def get(self, kind: str, key: str) -> Any:
+        layers = (self.table.get("agents", {}).get(kind, {}), self.table, _BUILT_IN.get(kind, {}), DEFAULTS)
+        return next(layer[key] for layer in layers if key in layer)
+
+
+def path() -> str:
+    return os.path.join(xdg_directory("XDG_CONFIG_HOME", ".config"), "dpty", "config.toml")
+
+
+def xdg_directory(variable: str, default: str) -> str:
+    value = os.environ.get(variable, "")
+    return value if os.path.isabs(value) else os.path.expanduser(f"~/{default}")
+
+
+def load() -> Config:
+    try:
+        with open(path(), encoding="utf-8-sig") as file:
+            return Config(_parse(file.read(limits.CONFIG_BYTES + 1)))
+    except (FileNotFoundError, NotADirectoryError):
+        return Config({})
+    except OSError as error:
+        raise InvalidInput(f"{path()}: {error.strerror}; make it a readable file, or remove it") from None
+    except UnicodeError:
+        raise InvalidInput(f"{path()}: this is not UTF-8 text; save it as UTF-8") from None
+    except InvalidInput as error:
+        raise InvalidInput(f"{path()}: {error}") from None
+
+
+def _parse(text: str) -> dict[str, Any]:
+    import tomllib  # keepers are handed the parsed table
+
+    if len(text) > limits.CONFIG_BYTES:
+        raise InvalidInput("the file is over 1 MiB; is it the right one?")
+    try:
+        table = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InvalidInput(f"{error}; {_syntax_mend(text, str(error))}") from None
+    checked = _check_table({key: value for key, value in table.items() if key.lower() != "agents"}, "")
+    for heading in (key for key in table if key.lower() == "agents"):
+        agents = table[heading]
+        if not isinstance(agents, dict) or not all(isinstance(each, dict) for each in agents.values()):
+            raise InvalidInput("agents must hold one table for each kind; write [agents.KIND] above its keys")
+        checked["agents"] = {kind.lower(): _check_table(each, f"agents.{kind}.") for kind, each in agents.items()}
+    return checked
+
+
+def _syntax_mend(text: str, error: str) -> str:
+    if "\0" in text:
+        return "save the file as UTF-8"
+    number = re.search(r"line (\d+)", error)
+    line = text.split("\n")[int(number[1]) - 1] if number else text.rstrip().rpartition("\n")[2]
+    if "\xa0" in line:
+        return "that line holds a no-break space, as text copied from a page often does; retype it"
+    if "\\" in line:
+        return "put a value with a backslash in single quotes, like 'ctrl-\\'"
+    return f'mend {line.strip()[:60]!r}: TOML wants key = 123 or key = "text", with straight quotes'
+
+
+def _check_table(table: dict[str, Any], prefix: str) -> dict[str, Any]:
+    checked = {}
+    for written, value in table.items():
+        key = written.lower().replace("-", "_")
+        if key not in DEFAULTS:
+            likely = checks.suggestion(key, [*DEFAULTS, "agents"])
+            mend = f"did you mean {likely}?" if likely else f"the keys are {', '.join(DEFAULTS)}"
+            if isinstance(value, dict) and not prefix and likely != "agents":
+                mend = f"did you mean [agents.{written}]?"
+            raise InvalidInput(f"unknown key {prefix}{written}; {mend}")
+        if key in checked:
+            raise InvalidInput(f"{prefix}{key} is set twice; remove one")
+        try:
+            checked[key] = _check_value(key, value, prefix)
+        except InvalidInput as error:
+            raise InvalidInput(f"{prefix}{written}: {error}") from None
+    return checked
+
+
+def _check_value(key: str, value: object, prefix: str) -> object:
+    if key in _RANGES:
+        low, high = _RANGES[key]
+        if isinstance(value, float) and value.is_integer():
+            value = int(value)
+        if type(value) is not int or not low <= value <= high:
+            example = f"{key} = {DEFAULTS[key]}"
+            raise InvalidInput(f"{value!r:.60} is not a whole number from {low} to {high}; write it like {example}")
+        return value
+    if key == "notify_cmd" and isinstance(value, list) and value and all(isinstance(word, str) for word in value):
+        return value
+    if not isinstance(value, str):
+        raise InvalidInput(f"{value!r:.60} is not text; put it in quotes")
+    if key == "restart":
+        return checks.check_choice("restart policy", value, checks.POLICIES)
+    if key == "notify_cmd":
+        return checks.split_command("the command", value) if value else None
+    if key == "detach_key":
+        from dpty.screen import detach_key
+
+        detach_key.parse(value)
+        return value
+    if not prefix:
+        raise InvalidInput("this belongs to one kind; move it under [agents.KIND]")
+    return checks.check_template(value)

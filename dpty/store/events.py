@@ -1,0 +1,114 @@
+"""Each session's events, as JSON lines, and the bell that tells followers to read them.
+
+A follower keeps a FIFO in the state directory's `listeners/`; whoever writes an event writes a
+byte to each. That needs no polling and no file-watching call, on any system.
+"""
+
+from __future__ import annotations
+
+import errno
+import json
+import os
+import select
+import stat
+import time
+
+from dpty.system.folder import Folder
+from dpty.values import Value
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from dpty.store.state import SessionFiles
+
+_CURRENT, _OLDER, _LISTENERS = "events.jsonl", "events.old.jsonl", "listeners"
+_FILE_BYTES = 1024 * 1024
+
+
+class Event(Value):
+    time: str
+    session: str
+    name: str
+    event: str
+    reason: str
+    details: dict[str, Any]
+
+
+def timestamp(seconds: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds)) + f".{int(seconds % 1 * 1000):03d}Z"
+
+
+def append(files: SessionFiles, event: str, reason: str, **details: object) -> None:
+    """For the keeper or, when there is none, the holder of the session's lock."""
+    facts = files.folder.stat(_CURRENT)
+    if facts and facts.st_size > _FILE_BYTES:
+        files.folder.rename(_CURRENT, _OLDER)
+    line = {"time": timestamp(time.time()), "session": files.id, "event": event, "reason": reason, **details}
+    files.folder.write(_CURRENT, json.dumps(line).encode() + b"\n", os.O_APPEND)
+    ring(files.home)
+
+
+def ring(home: str) -> None:
+    try:
+        listeners = Folder(home).child(_LISTENERS)
+    except FileNotFoundError:
+        return
+    for name in listeners.names():
+        try:
+            with open(listeners.open(name, os.O_WRONLY), "wb", buffering=0) as bell:
+                if stat.S_ISFIFO(os.fstat(bell.fileno()).st_mode):
+                    bell.write(b".")
+        except OSError as error:
+            if error.errno == errno.ENXIO and not name.startswith("."):  # its follower is gone
+                listeners.remove(name)
+
+
+class Cursor:
+    """Reads one session's events, each once."""
+
+    def __init__(self) -> None:
+        self._inode, self._offset = -1, 0
+
+    def read(self, files: SessionFiles) -> list[Event]:
+        logs = [(name, facts) for name in (_OLDER, _CURRENT) if (facts := files.folder.stat(name))]
+        inodes = [facts.st_ino for _, facts in logs]
+        lines = []
+        for name, facts in logs[inodes.index(self._inode) if self._inode in inodes else 0 :]:
+            if facts.st_ino != self._inode:
+                self._inode, self._offset = facts.st_ino, 0
+            if facts.st_size > self._offset:
+                whole, newline, _ = files.folder.read(name)[self._offset :].rpartition(b"\n")
+                self._offset += len(whole + newline)
+                lines += whole.splitlines()
+        name = files.name() if lines else ""
+        return [event for line in lines if (event := _parse(line, name))]
+
+
+def _parse(line: bytes, name: str) -> Event | None:
+    try:
+        # A line that a crash tore has the next one joined on.
+        details = json.loads(line[line.rfind(b'{"time": ') :])
+        common = {key: details.pop(key) for key in ("time", "session", "event", "reason")}
+        return Event(**common, name=name, details=details)
+    except (ValueError, TypeError, KeyError, AttributeError):
+        return None
+
+
+class Listener:
+    def __init__(self, home: str) -> None:
+        self._folder = Folder(home, create=True).child(_LISTENERS, create=True)
+        self._name = os.urandom(8).hex()
+        os.mkfifo(os.path.join(self._folder.path, f".{self._name}"), 0o600)
+        self.fd = self._folder.open(f".{self._name}", os.O_RDWR)
+        self._folder.rename(f".{self._name}", self._name)
+
+    def wait(self) -> None:
+        poller = select.poll()
+        poller.register(self.fd, select.POLLIN)
+        poller.poll()
+        os.read(self.fd, 65536)
+
+    def close(self) -> None:
+        self._folder.remove(self._name)
+        os.close(self.fd)

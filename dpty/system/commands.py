@@ -1,0 +1,44 @@
+"""Facts about a command before it runs: the file that it would execute, and whether it is an interactive shell."""
+
+from __future__ import annotations
+
+import os
+import re
+from itertools import pairwise
+
+from dpty.errors import LaunchFailed
+
+_ANOTHER = "give dpty new or dpty resume another with -C"
+_SHELLS = {"sh", "bash", "dash", "ash", "zsh", "fish", "ksh", "mksh", "csh", "tcsh", "nu", "elvish", "xonsh"}
+_TAKES_VALUE = ("--rcfile", "--init-file", "-o", "+o", "-O", "+O", "-C", "--init-command")
+
+
+def check_directory(cwd: str) -> str:
+    if not os.path.isdir(cwd):
+        raise LaunchFailed(f"directory {cwd} does not exist; create it, or {_ANOTHER}")
+    if not os.access(cwd, os.X_OK):
+        raise LaunchFailed(f"directory {cwd} cannot be entered; mend its permissions, or {_ANOTHER}")
+    return cwd
+
+
+def locate(argv: list[str], cwd: str, env: dict[str, str]) -> str:
+    """The file that `argv` would execute, given the session's directory and PATH rather than ours."""
+    check_directory(cwd)
+    name = argv[0]
+    paths = [os.path.join(cwd, folder, name) for folder in ([""] if "/" in name else os.get_exec_path(env))]
+    files = [path for path in paths if os.path.isfile(path)]
+    for path in files:
+        if os.access(path, os.X_OK):
+            return path
+    if files:
+        raise LaunchFailed(f"cannot execute {files[0]}: permission denied; try chmod +x")
+    mend = "give each argument as a word of its own" if " " in name else "install it, or check its name and PATH"
+    raise LaunchFailed(f"command not found: {name!r}; {mend}")
+
+
+def is_interactive(command: list[str]) -> bool:
+    """A shell with neither a script nor `-c`."""
+    if not command or os.path.basename(command[0]).lstrip("-") not in _SHELLS:
+        return False
+    words = [word for before, word in pairwise(command) if before not in _TAKES_VALUE]
+    return all(word.startswith(("-", "+")) and not re.match(r"-[a-zA-Z]*c|--command", word) for word in words)
