@@ -113,7 +113,7 @@ def transcripts(rig, _client, count):
         folder.mkdir(parents=True, exist_ok=True)
         (folder / f"rollout-2026-01-01T00-00-00-{(conversation := uuid.uuid4())}.jsonl").write_text("{}\n")
     context = Context(cwd="/", env=rig.env, conversation=str(conversation), launched=True)
-    yield "Planning a resume", ms(lambda: AGENTS["codex"].plan(["codex"], context))
+    yield "Planning a resume", ms(lambda: AGENTS["codex"].survey(["codex"], context))
 
 
 def pipe_mode(rig, client, count):

@@ -45,7 +45,23 @@ def _run() -> int:
     except OSError as error:
         complain(f"{error.filename or 'error'}: {error.strerror or error}; see dpty doctor")
         return 1
+    except Exception as error:
+        complain(f"dpty hit a bug of its own ({error!r:.200}); {_note_bug(error)}")
+        return 1
     return int(status or 0)
+
+
+def _note_bug(error: Exception) -> str:
+    from dpty.errors import StorageError
+    from dpty.store import crash_log, state
+    from dpty.system.folder import Folder
+
+    try:
+        home = Folder(state.default_home(), create=True)
+    except (OSError, StorageError) as obstacle:
+        return f"its traceback cannot be saved: {obstacle}"
+    crash_log.append(home, error)
+    return f"its traceback is in {crash_log.path(home)}"
 
 
 if __name__ == "__main__":

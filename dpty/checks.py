@@ -1,6 +1,8 @@
 """Checks on what users type, and making any text safe to print."""
 
+import os
 import re
+import shlex
 
 from dpty.errors import InvalidInput
 from dpty.limits import COLUMNS, NAME_CHARACTERS, ROWS, TEXT_CHARACTERS
@@ -23,6 +25,15 @@ def check_text(what: str, text: str, limit: int = TEXT_CHARACTERS) -> str:
         raise InvalidInput(f"{what} {text[:60]!r} holds a control character or is not text; remove it")
     if text.startswith("-"):
         raise InvalidInput(f"{what} {text[:60]!r} would be read as an option; drop the leading '-'")
+    return text
+
+
+def check_storable(what: str, text: str) -> str:
+    """Arguments and paths may be any bytes, but half of a surrogate pair is neither bytes nor text."""
+    try:
+        os.fsencode(text)
+    except UnicodeError:
+        raise InvalidInput(f"{what} holds half of a character, as a cut emoji does; remove it") from None
     return text
 
 
@@ -53,8 +64,6 @@ def check_seconds(seconds: float) -> float:
 
 
 def split_command(what: str, line: str) -> list[str]:
-    import shlex  # most commands never need it
-
     if "\xa0" in line:
         raise InvalidInput(f"{what} holds a no-break space, as text copied from a page often does; retype it")
     try:
@@ -67,7 +76,7 @@ def split_command(what: str, line: str) -> list[str]:
 
 
 def check_template(template: str) -> str:
-    words = split_command("the resume command", template)
+    words = split_command("the resume command", check_storable("the resume command", template))
     if "{id}" in words[0]:
         raise InvalidInput("the resume command's first word cannot hold {id}; name the program first")
     if misspelt := re.search(r"(?<!\$)\{(?!id\}) *(\w*(?i:id))? *\}|\{id(?![\w}])", template):

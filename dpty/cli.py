@@ -13,7 +13,7 @@ import click
 import dpty
 from dpty import checks, limits
 from dpty.api.client import DEFAULT_SIZE, Client
-from dpty.console import options
+from dpty.console import options, table
 from dpty.console.options import Command, Group, label_option, session_argument, setting_options
 from dpty.console.output import complain, has_terminal, say, wants_colour, write
 from dpty.errors import Ended, NotFound, TimedOut
@@ -101,8 +101,6 @@ def ls(as_json: bool, quiet: bool, status: str | None, labels: dict[str, str]) -
     elif quiet:
         write("".join(f"{info.id}\n" for info in infos))
     elif infos:
-        from dpty.console import table
-
         write(table.sessions(infos, os.get_terminal_size(1).columns if os.isatty(1) else None, wants_colour()))
     elif os.isatty(1):
         say("No sessions match." if status or labels else "No sessions. Start one with dpty new.")
@@ -259,8 +257,6 @@ def events(id: str | None, follow: bool, as_json: bool) -> None:
 
     Covers starts, exits, restarts, attaches, id changes, activity and requests.
     """
-    from dpty.console import table
-
     client = Client()
     for event in client.events(None if id is None else client.get(id), follow=follow):
         fields = {key: value for key, value in vars(event).items() if key != "details"} | event.details
@@ -272,8 +268,6 @@ def events(id: str | None, follow: bool, as_json: bool) -> None:
 @options.json_option
 def requests(id: str | None, as_json: bool) -> None:
     """List open permission requests."""
-    from dpty.console import table
-
     client = Client()
     found = client.requests() if id is None else client.get(id).requests()
     write(

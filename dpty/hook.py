@@ -12,11 +12,21 @@ def main() -> None:
     import json
 
     from dpty.api.connection import connect
+    from dpty.errors import DptyError
+    from dpty.messages import Hook
     from dpty.store.state import SessionFiles
 
+    files = SessionFiles(os.environ["DPTY_HOME"], os.environ["DPTY_SESSION"])
     payload = json.loads(sys.stdin.buffer.read())
-    if connection := connect(SessionFiles(os.environ["DPTY_HOME"], os.environ["DPTY_SESSION"])):
-        print(connection.ask("hook", payload=payload).get("answer", ""), end="", flush=True)
+    try:
+        if connection := connect(files):
+            print(connection.ask(Hook(payload=payload)).answer, end="", flush=True)
+    except (DptyError, OSError):
+        pass
+    except Exception as error:
+        from dpty.store import crash_log
+
+        crash_log.append(files.folder, error)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,7 @@
 """Frames between a client and a keeper, and the lines of pipe mode. No I/O.
 
 A frame is two big-endian 32-bit lengths, a JSON object of the first length, and raw bytes of the
-second. Keepers outlive upgrades, so the protocol only grows: unknown keys are ignored, and an
-unknown `op` gets an error.
+second. `messages` has what the objects may say.
 """
 
 from __future__ import annotations
@@ -11,15 +10,9 @@ import json
 
 from dpty import limits
 from dpty.errors import Unreachable
+from dpty.values import Any
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    Header = dict[str, Any]
-
-
-VERSION = 1
+Header = dict[str, Any]
 _LENGTHS = 8
 TOO_LONG = f"a line over the limit of {limits.INPUT_BYTES // limits.MIB} MiB"
 
@@ -37,6 +30,10 @@ class Decoder:
     def __init__(self, *, trusted: bool = True) -> None:
         self.trusted = trusted  # until then, only a greeting may be buffered
         self._buffer = bytearray()
+
+    @property
+    def buffered(self) -> int:
+        return len(self._buffer)
 
     def feed(self, data: bytes) -> None:
         self._buffer += data

@@ -28,7 +28,8 @@ def plan(tmp_path):
 
     def plan(line, **known):
         command = shlex.split(line.replace("ID", ID))
-        launch = agents.identify(command).plan(command, Context(cwd="/p", env={"HOME": str(tmp_path)}, **known))
+        agent, context = agents.identify(command), Context(cwd="/p", env={"HOME": str(tmp_path)}, **known)
+        launch = agent.plan(command, context, agent.survey(command, context))
         launch.line = shlex.join(launch.argv).replace(ID, "ID").replace(launch.conversation or ID, "NEW")
         return launch
 

@@ -140,7 +140,9 @@ def test_the_keeper_and_the_quick_commands_import_little():
         "hashlib",
     }
     before = loaded("")
-    assert not (loaded("import dpty.keeper.main") - before) & (heavy | {"click", "typing", "pathlib", "threading"})
+    assert not (loaded("import dpty.keeper.main, dpty.keeper.terminal_mode") - before) & (
+        heavy | {"click", "typing", "pathlib", "threading"}
+    )
     assert not (loaded("import dpty.cli, dpty.console.attach") - before) & (heavy | {"_cffi_backend", "tomli_w"})
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from dpty import protocol
 from dpty.agents import AGENTS, line_protocols
-from dpty.agents.base import Context
+from dpty.agents.base import Context, Storage
 from dpty.api.wait import StreamMatcher
 from dpty.errors import InvalidInput, StorageError
 from dpty.protocol import LineSplitter
@@ -214,17 +214,17 @@ def test_any_command_line_relaunches_with_its_values_and_without_its_prompt(tmp_
     parts.insert(chance.randint(0, len(parts)), prompt)
     command = [name, *(word for part in parts for word in part)]
     context = Context(cwd=str(tmp_path), env={"HOME": str(tmp_path)}, launched=True, prompt_sent=True)
-    argv = agent.plan(command, context).argv
+    argv = agent.plan(command, context, agent.survey(command, context)).argv
     assert argv[-len(flags) :] == flags and "the prompt" not in argv
     context.prompt_sent = False
-    assert agent.plan(command, context).argv.count("the prompt") == 1
+    assert agent.plan(command, context, agent.survey(command, context)).argv.count("the prompt") == 1
 
     words = f"{grammar.switches} {grammar.one_value} {grammar.optional_value} {grammar.many_values} -- - -= --new -xy a=b resume".split()
     noise = chance.choices([*words, "", "two words"], k=12)
     assert "".join(word for argument in grammar.parse(noise).arguments for word in argument.words).replace(
         "-", ""
     ) == "".join(noise).replace("-", "")
-    assert agent.plan([name, *noise], context).argv[0] == name
+    assert agent.plan([name, *noise], context, Storage()).argv[0] == name
 
 
 @seeded

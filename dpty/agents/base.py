@@ -35,6 +35,16 @@ class Context(Value):
     submitted_at: float = 0  # when Enter was last pressed in this terminal
 
 
+class Storage(Value):
+    """What an agent's files say of the conversation that a launch would open."""
+
+    has_messages: bool = False
+    has_traces: bool = False  # so the agent would refuse the id for a new conversation
+    is_held: bool = False  # by a process that is still running
+    began_in: str | None = None  # its first directory
+    unused_id: str = ""
+
+
 class Launch(Value):
     argv: list[str]
     conversation: str | None = None  # None while only the running agent can tell
@@ -104,14 +114,14 @@ class Agent:
         named = line.value(self.grammar.names) or ""
         return named if re.fullmatch(self.id_pattern, named) else ""
 
-    def plan(self, command: list[str], context: Context) -> Launch:
-        """The first launch, or a relaunch, of the user's original `command`."""
+    def plan(self, command: list[str], context: Context, storage: Storage) -> Launch:
+        """The first launch, or a relaunch, of the user's original `command`. No I/O."""
         program, arguments = self.split(command)
         line = self.grammar.parse(arguments)
         chosen, conversation = self.chosen_conversation(line), context.conversation
         if chosen is not None and not (context.launched and (conversation or context.prompt_sent)):
-            return self.equip(Launch(argv=arguments, conversation=chosen or None), program, context)
-        stored = bool(conversation and self.has_messages(conversation, context))
+            return self.equip(Launch(argv=arguments, conversation=chosen or None), program, context, storage)
+        stored = bool(conversation and storage.has_messages)
         prompt = not context.launched or not (stored or context.prompt_sent)
         notice = line.doubt if context.launched and not prompt else None
         if conversation and stored:
@@ -122,33 +132,43 @@ class Agent:
                 notice = "; ".join(filter(None, [f"conversation {conversation} {fate}, so this is a new one", notice]))
             elif context.prompt_sent:
                 notice = "; ".join(filter(None, ["no saved conversation is known, so this is a new one", notice]))
-            conversation = self._new_id(context)
+            conversation = self._new_id(context, storage)
             opening = [self.start_flag, conversation] if self.start_flag and conversation else []
-        words = self.relaunch_words(line, prompt=prompt, resuming=stored, context=context)
+        words = self.relaunch_words(line, prompt=prompt, context=context, storage=storage)
         if not opening and not context.launched:
             words = arguments
         prompted = prompt and self.grammar.has_prompt(line)
         launch = Launch(argv=opening + words, conversation=conversation, prompted=prompted, notice=notice)
-        return self.equip(launch, program, context)
+        return self.equip(launch, program, context, storage)
 
-    def relaunch_words(self, line: CommandLine, *, prompt: bool, resuming: bool, context: Context) -> list[str]:
-        return self.grammar.relaunch_words(line, prompt=prompt, first_launch=not context.launched and not resuming)
+    def relaunch_words(self, line: CommandLine, *, prompt: bool, context: Context, storage: Storage) -> list[str]:
+        return self.grammar.relaunch_words(
+            line, prompt=prompt, first_launch=not (context.launched or storage.has_messages)
+        )
 
-    def equip(self, launch: Launch, program: list[str], context: Context) -> Launch:
+    def equip(self, launch: Launch, program: list[str], context: Context, storage: Storage) -> Launch:
         """Put the program, and anything that dpty adds to every launch, around the arguments."""
         launch.argv = program + launch.argv
         return launch
 
-    def _new_id(self, context: Context) -> str | None:
+    def _new_id(self, context: Context, storage: Storage) -> str | None:
         if not self.start_flag:
             return None
         unused = context.conversation
-        if unused and not context.prompt_sent and re.fullmatch(UUID, unused) and not self.traces(unused, context):
+        if unused and not context.prompt_sent and re.fullmatch(UUID, unused) and not storage.has_traces:
             return unused
-        digits = os.urandom(16).hex()
-        return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-a{digits[17:20]}-{digits[20:]}"
+        return storage.unused_id
 
     # Storage
+
+    def survey(self, command: list[str], context: Context) -> Storage:
+        """All that `plan` needs to know from outside."""
+        digits, conversation = os.urandom(16).hex(), context.conversation
+        storage = Storage(unused_id=f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-a{digits[17:20]}-{digits[20:]}")
+        if conversation:
+            storage.has_messages = self.has_messages(conversation, context)
+            storage.has_traces = bool(self.start_flag and self.traces(conversation, context))
+        return storage
 
     def root(self, context: Context) -> str:
         variable, default = self.home

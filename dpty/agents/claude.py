@@ -5,8 +5,9 @@ from __future__ import annotations
 import json
 import os
 import re
+import shlex
 
-from dpty.agents.base import Agent, Context, Dialog, Launch, Observation
+from dpty.agents.base import Agent, Context, Dialog, Launch, Observation, Storage
 from dpty.agents.evidence import modified, read_json
 from dpty.agents.grammar import Grammar
 from dpty.agents.line_protocols import describe_tool
@@ -67,10 +68,8 @@ class Claude(Agent):
         streams = self.grammar.parse(self.split(command)[1]).value("--input-format") == "stream-json"
         return (pipe and streams) or super().is_conversation(command, pipe)
 
-    def equip(self, launch: Launch, program: list[str], context: Context) -> Launch:
+    def equip(self, launch: Launch, program: list[str], context: Context, storage: Storage) -> Launch:
         if context.hook and not context.pipe:
-            import shlex
-
             # A plugin adds to the user's hooks, where a second --settings would replace the first.
             hook = {"type": "command", "command": shlex.join(context.hook), "timeout": _HOOK_SECONDS}
             launch.files = {
@@ -78,7 +77,7 @@ class Claude(Agent):
                 "dpty/hooks/hooks.json": json.dumps({"hooks": {"PermissionRequest": [{"hooks": [hook]}]}}),
             }
             program = [*program, "--plugin-dir", os.path.join(context.support_dir, "dpty")]
-        return super().equip(launch, program, context)
+        return super().equip(launch, program, context, storage)
 
     def observe(self, processes: list[Process], context: Context) -> Observation:
         for process in processes:

@@ -11,7 +11,7 @@ import os
 import re
 
 from dpty.agents import evidence
-from dpty.agents.base import UUID, Agent, Context, Dialog, Launch, Observation, program_name
+from dpty.agents.base import UUID, Agent, Context, Dialog, Launch, Observation, Storage, program_name
 from dpty.agents.grammar import CommandLine, Grammar
 
 TYPE_CHECKING = False
@@ -62,24 +62,32 @@ class Codex(Agent):
         verb, named, *_ = [*line.positionals(), ""]
         return named if verb == "resume" and not line.find("--last") and re.fullmatch(UUID, named) else ""
 
-    def relaunch_words(self, line: CommandLine, *, prompt: bool, resuming: bool, context: Context) -> list[str]:
+    def relaunch_words(self, line: CommandLine, *, prompt: bool, context: Context, storage: Storage) -> list[str]:
         if line.first_word() in _REOPENING:
             opening = [each for each in line.arguments if each.flag is None][: 1 if line.find("--last") else 2]
             rest = [each for each in line.arguments if all(each is not word for word in opening)]
             line = CommandLine(arguments=rest)
-        words = super().relaunch_words(line, prompt=prompt, resuming=resuming, context=context)
-        if resuming and not line.find("-C --cd"):
+        words = super().relaunch_words(line, prompt=prompt, context=context, storage=storage)
+        if storage.has_messages and not line.find("-C --cd"):
             # Without -C, codex stops to ask whenever the conversation was last in another directory.
-            began_in = self._meta(context.conversation or "", context).get("cwd") if line.find("--worktree") else None
+            began_in = storage.began_in if line.find("--worktree") else None
             return ["-C", began_in or context.cwd, *words]
         return words
 
-    def equip(self, launch: Launch, program: list[str], context: Context) -> Launch:
+    def equip(self, launch: Launch, program: list[str], context: Context, storage: Storage) -> Launch:
         # While the shared server holds a conversation, only a client of that server can open it.
-        if "--no-daemon" not in launch.argv and not self._is_locked(launch.conversation, context):
+        if "--no-daemon" not in launch.argv and not (launch.conversation and storage.is_held):
             at = 2 if launch.argv[:2] == ["resume", launch.conversation] else 0
             launch.argv = [*launch.argv[:at], "--no-daemon", *launch.argv[at:]]
-        return super().equip(launch, program, context)
+        return super().equip(launch, program, context, storage)
+
+    def survey(self, command: list[str], context: Context) -> Storage:
+        storage = super().survey(command, context)
+        named = self.chosen_conversation(self.grammar.parse(self.split(command)[1]))
+        opened = context.conversation if context.launched and context.conversation else named or context.conversation
+        storage.is_held = self._is_locked(opened, context)
+        storage.began_in = self._meta(context.conversation, context).get("cwd") if context.conversation else None
+        return storage
 
     def observe(self, processes: list[Process], context: Context) -> Observation:
         held = evidence.held_open(processes, rf"/thread-writer-locks/({UUID})\.lock$")

@@ -2,23 +2,18 @@
 
 from __future__ import annotations
 
+import builtins
 import os
+from collections.abc import Iterator, Mapping, Sequence
 
-from dpty import checks
+from dpty import checks, messages
 from dpty.api.connection import connect_to_running
 from dpty.api.results import Request, SessionInfo, describe
 from dpty.api.session import Session, check_fields
 from dpty.errors import Conflict, DptyError, Ended, NotFound, StorageError
-from dpty.store import state
+from dpty.store import config, events, state
 from dpty.store.events import Event
 from dpty.values import Value
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    import builtins
-    from collections.abc import Iterator, Mapping, Sequence
-
-    from dpty.system.terminal import Size
 
 DEFAULT_SIZE = (80, 24)
 _RESUMES_AT_ONCE = 4
@@ -44,7 +39,7 @@ class Client:
         cwd: str | os.PathLike[str] | None = None,
         env: Mapping[str, str] | None = None,
         labels: Mapping[str, str] | None = None,
-        size: tuple[int, int] | Size = DEFAULT_SIZE,
+        size: tuple[int, int] | tuple[int, int, int, int] = DEFAULT_SIZE,
         restart: str | None = None,
         kind: str | None = None,
         resume_cmd: str | None = None,
@@ -107,7 +102,6 @@ class Client:
         usable = [info for info in infos if info.status == "running"]
         if lost := [info for info in infos if info.status == "lost"]:
             from dpty.api import defaults
-            from dpty.store import config
 
             settings = config.load()
             usable += [
@@ -129,7 +123,6 @@ class Client:
         from concurrent.futures import ThreadPoolExecutor, as_completed
 
         from dpty.api import defaults, lifecycle
-        from dpty.store import config
 
         settings = config.load()
 
@@ -169,8 +162,6 @@ class Client:
 
     def events(self, session: Session | None = None, *, follow: bool = False) -> Iterator[Event]:
         """Oldest first, of one session or of all, including those created while following."""
-        from dpty.store import events
-
         listener = events.Listener(self.home) if follow else None
         cursors: dict[str, events.Cursor] = {}
         try:
@@ -201,6 +192,6 @@ class Client:
             raise NotFound(f"no request {request_id[:60]!r}; see dpty requests")
         try:
             with connect_to_running(state.SessionFiles(self.home, session_id)) as connection:
-                connection.ask("answer", id=request_id, allow=allow, why=why)
+                connection.ask(messages.Answer(id=request_id, allow=allow, why=why))
         except Ended:
             raise Conflict(f"request {request_id} is no longer open: its session has ended") from None

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import time
 
-from dpty import errors, protocol
-from dpty.errors import Unreachable
-from dpty.store import state
+from dpty import errors, messages, protocol
+from dpty.errors import Conflict, Unreachable
+from dpty.store import config, state
 from dpty.system import sockets
+from dpty.values import Any, Frozen, TypeVar, build
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from dpty.protocol import Header
-
+T = TypeVar("T")
 _PROMPT_SECONDS = 0.05  # a keeper usually answers long before it is worth reading the config
 
 
@@ -23,6 +21,7 @@ class Gone(Unreachable):
 class Connection:
     def __init__(self, peer: sockets.Socket) -> None:
         self.peer = peer
+        self.features: tuple[str, ...] = ()
         self._decoder = protocol.Decoder()
 
     def __enter__(self) -> Connection:
@@ -31,14 +30,29 @@ class Connection:
     def __exit__(self, *_: object) -> None:
         self.peer.close()
 
-    def send(self, header: Header, body: bytes = b"", fd: int | None = None) -> None:
+    def send(self, message: Frozen, body: bytes = b"", fd: int | None = None) -> None:
+        for feature in message.needs if isinstance(message, messages.Request) else ():
+            if feature not in self.features:
+                raise Conflict(f"this session's keeper is too old for {feature!r}; use dpty restart")
         try:
-            sockets.send(self.peer, protocol.encode(header, body), fd)
+            sockets.send(self.peer, protocol.encode(messages.header_of(message), body), fd)
         except ConnectionError:
-            pass  # `receive` will give the keeper's reason, or say that it has gone
+            pass  # receiving will give the keeper's reason, or say that it has gone
 
-    def receive(self, timeout: float | None = None) -> tuple[Header, bytes]:
+    def ask(self, request: messages.Request[T], body: bytes = b"") -> T:
+        self.send(request, body)
+        return messages.reply_to(request, self._next_frame(None)[0])
+
+    def receive(self, kind: type[T], timeout: float | None = None) -> tuple[T, bytes]:
         """Raises TimeoutError, Gone, or the error that the keeper sent."""
+        header, body = self._next_frame(timeout)
+        return build(kind, header), body
+
+    def receive_news(self, timeout: float | None) -> tuple[messages.Output | messages.Doing | messages.Farewell, bytes]:
+        header, body = self._next_frame(timeout)
+        return messages.news_in(header), body
+
+    def _next_frame(self, timeout: float | None) -> tuple[dict[str, Any], bytes]:
         while (frame := self._decoder.next()) is None:
             if timeout is not None and not sockets.is_readable(self.peer, timeout):
                 raise TimeoutError
@@ -47,45 +61,47 @@ class Connection:
                 raise Gone("the session's keeper ended before it answered; see dpty ls")
             self._decoder.feed(data)
         if "error" in frame[0]:
-            raise errors.by_name(frame[0]["error"])(frame[0].get("message"))
+            raise build(messages.Refusal, frame[0]).exception()
         return frame
-
-    def ask(self, op: str, body: bytes = b"", **fields: object) -> Header:
-        self.send({"op": op, **fields}, body)
-        return self.receive()[0]
 
 
 def connect(files: state.SessionFiles) -> Connection | None:
     """None if the session has no keeper. One that is alive but slow is never taken for dead."""
     began = time.monotonic()
-    patience = None
-    connection = None
     while True:
-        if connection is None and (peer := sockets.connect(files.folder)):
-            connection = Connection(peer)
-            token = files.folder.read(state.TOKEN).decode(errors="replace")[:256]
-            connection.send({"version": protocol.VERSION, "token": token})
-        if connection:
+        if peer := sockets.connect(files.folder):
             try:
-                connection.receive(_PROMPT_SECONDS)
-                return connection
-            except TimeoutError:
-                pass
+                return _greet(Connection(peer), files, began)
             except Gone:
-                connection.peer.close()
-                connection = None
-        if not connection:
-            if not files.has_keeper():
-                return None
-            time.sleep(0.005)  # it is starting, ending, or putting back its socket
-        waited = time.monotonic() - began
-        if waited > _PROMPT_SECONDS and waited > (patience := patience or _patience(files)):
-            if connection:
-                connection.peer.close()
-            pid = files.stored_status().keeper_pid
-            raise Unreachable(
-                f"the keeper of {files.name()} (pid {pid}) is alive but not answering; try again, or see dpty doctor"
-            )
+                peer.close()
+            except BaseException:
+                peer.close()
+                raise
+        if not files.has_keeper():
+            return None
+        _check_patience(files, began)
+        time.sleep(0.005)  # it is starting, ending, or putting back its socket
+
+
+def _greet(connection: Connection, files: state.SessionFiles, began: float) -> Connection:
+    connection.send(messages.Hello(token=files.folder.read(state.TOKEN).decode(errors="replace")[:256]))
+    while True:
+        try:
+            connection.features = connection.receive(messages.Welcome, _PROMPT_SECONDS)[0].features
+            return connection
+        except TimeoutError:
+            _check_patience(files, began)
+        except errors.DptyError as refusal:  # a keeper of 0.2.0 names a class of its own for a wrong token
+            raise refusal if isinstance(refusal, Unreachable) else Unreachable(str(refusal)) from None
+
+
+def _check_patience(files: state.SessionFiles, began: float) -> None:
+    waited = time.monotonic() - began
+    if waited > _PROMPT_SECONDS and waited > _patience(files):
+        pid = files.stored_status().keeper_pid
+        raise Unreachable(
+            f"the keeper of {files.name()} (pid {pid}) is alive but not answering; try again, or see dpty doctor"
+        )
 
 
 def connect_to_running(files: state.SessionFiles) -> Connection:
@@ -96,8 +112,6 @@ def connect_to_running(files: state.SessionFiles) -> Connection:
 
 
 def _patience(files: state.SessionFiles) -> float:
-    from dpty.store import config
-
     try:
         return float(config.load().get(files.record().kind, "connect_timeout_ms")) / 1000
     except errors.DptyError:

@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import os
+import pwd
 import re
 import sys
+from collections.abc import Container, Mapping
 
-from dpty import agents, limits
+from dpty import agents, checks, limits
 from dpty.errors import InvalidInput
+from dpty.store.config import Config
+from dpty.store.record import Record
 from dpty.system import commands
 from dpty.system.processes import Process
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Container, Mapping
-
-    from dpty.store.config import Config
-    from dpty.store.record import Record
 
 # They describe the terminal that dpty was started in, which the session will outlive.
 _OUTER_TERMINAL = ("COLUMNS", "LINES", "TMUX", "TMUX_PANE", "STY", "ZELLIJ", "DPTY_SESSION", "DPTY_OWNER")
@@ -43,8 +40,6 @@ def _is_remote_command() -> bool:
 
 
 def _shell() -> list[str]:
-    import pwd
-
     try:
         return [os.environ.get("SHELL") or pwd.getpwuid(os.getuid()).pw_shell or "/bin/sh"]
     except KeyError:
@@ -106,6 +101,7 @@ def environment(extra: Mapping[str, str]) -> dict[str, str]:
 
 def check_environment(env: Mapping[str, str]) -> dict[str, str]:
     for variable, value in env.items():
+        checks.check_storable("the environment", variable + value)
         if not variable or "=" in variable or "\0" in variable + value:
             raise InvalidInput(
                 f"{variable[: limits.NAME_CHARACTERS]!r} cannot be set in an environment; write NAME=VALUE"

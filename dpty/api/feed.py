@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
+
 from dpty.api.connection import Connection, Gone, connect
 from dpty.api.results import Chunk, Frame
+from dpty.messages import Doing, Farewell, Follow
 from dpty.protocol import LineSplitter
 from dpty.store import journal, readers
 from dpty.store.journal import Entry
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
-
-    from dpty.protocol import Header
-    from dpty.store.state import SessionFiles
+from dpty.store.state import SessionFiles
 
 
 def stored(files: SessionFiles, start: int, end: int | None = None, name: str = journal.OUTPUT) -> Iterator[Entry]:
@@ -23,20 +20,23 @@ def stored(files: SessionFiles, start: int, end: int | None = None, name: str = 
         yield Entry(at=end)
 
 
+def stored_farewell(files: SessionFiles) -> Farewell:
+    """What the keeper would have said, for a session whose keeper has gone."""
+    status = files.status()
+    return Farewell(end="lost" if status.state == "running" else status.state, exit_code=status.exit_code)
+
+
 class Feed:
     """What a keeper tells a follower, with anything that it skipped filled in from the journal."""
 
-    def __init__(self, files: SessionFiles, connection: Connection, start: int | None, **options: bool) -> None:
+    def __init__(self, files: SessionFiles, connection: Connection, start: int | None, request: Follow) -> None:
         """With no `start`, only what comes from now on."""
         self._files, self.connection = files, connection
-        self.first = connection.ask("follow", b"", **options)
-        self.place: int = self.first["at"] if start is None else start
-        self.news: Header = {}
-        self._wants_output = options.get("output", False)
-
-    @property
-    def has_ended(self) -> bool:
-        return "end" in self.news
+        self.first = connection.ask(request)
+        self.place = self.first.at if start is None else start
+        self.activity: str | None = None
+        self.farewell: Farewell | None = None
+        self._wants_output = request.output
 
     def catch_up(self, end: int | None) -> Iterator[Entry]:
         if self._wants_output and (end is None or end > self.place):
@@ -47,18 +47,20 @@ class Feed:
     def step(self, timeout: float | None = None) -> Iterator[Entry]:
         """The entries up to and including the next frame. Raises TimeoutError."""
         try:
-            header, data = self.connection.receive(timeout)
+            news, data = self.connection.receive_news(timeout)
         except Gone:
-            status = self._files.status()
+            farewell = stored_farewell(self._files)
             yield from self.catch_up(None)
-            self.news = {"end": "lost" if status.state == "running" else status.state, "exit_code": status.exit_code}
+            self.farewell = farewell
             return
-        yield from self.catch_up(header["at"])
-        if "activity" in header or "end" in header:
-            self.news = header
+        yield from self.catch_up(news.at)
+        if isinstance(news, Farewell):
+            self.farewell = news
+        elif isinstance(news, Doing):
+            self.activity = news.activity
         else:
-            self.place = header["at"] + len(data)
-            yield Entry(at=header["at"], data=data, size=header.get("size"), restart=header.get("restart"))
+            self.place = news.at + len(data)
+            yield Entry(at=news.at, data=data, size=news.size, restart=news.restart)
 
 
 def entries(files: SessionFiles, start: int, follow: bool) -> Iterator[Entry]:
@@ -69,13 +71,13 @@ def entries(files: SessionFiles, start: int, follow: bool) -> Iterator[Entry]:
         return
     with connection:
         try:
-            feed = Feed(files, connection, start, output=True)
+            feed = Feed(files, connection, start, Follow(output=True))
         except Gone:
             yield from stored(files, start)
             return
         yield Entry(at=start, size=files.stored_status().size)
-        yield from feed.catch_up(feed.first["at"])
-        while not feed.has_ended:
+        yield from feed.catch_up(feed.first.at)
+        while not feed.farewell:
             yield from feed.step()
 
 

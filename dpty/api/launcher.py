@@ -7,11 +7,8 @@ import sys
 
 from dpty.api.connection import Connection, Gone
 from dpty.errors import LaunchFailed
+from dpty.messages import Booted, Done, Order
 from dpty.system import sockets, systemd
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from dpty.protocol import Header
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _PASSED_ON = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "PATH", "DBUS_SESSION_BUS_ADDRESS")
@@ -24,8 +21,8 @@ class KeeperDied(LaunchFailed):
 class Launcher:
     """Starts the keeper at once, so that Python boots while the caller is still preparing the order."""
 
-    def __init__(self, session_id: str) -> None:
-        self._id = session_id
+    def __init__(self, session_id: str, *, pipe: bool) -> None:
+        self._id, self._mode = session_id, "pipe" if pipe else "terminal"
         self._scope = systemd.own_scope(session_id)
         try:
             self._spawn()
@@ -39,11 +36,11 @@ class Launcher:
     def __exit__(self, *_: object) -> None:
         self._close()
 
-    def run(self, order: Header, lock: int) -> None:
+    def run(self, order: Order, lock: int) -> None:
         """Returns once the program has been executed."""
         while True:
             try:
-                self._keeper.receive()
+                self._keeper.receive(Booted)
                 break
             except Gone:
                 if not self._scope:
@@ -53,7 +50,7 @@ class Launcher:
                 self._spawn()
         self._keeper.send(order, fd=lock)
         try:
-            self._keeper.receive()
+            self._keeper.receive(Done)
         except Gone:
             raise KeeperDied(
                 f"the keeper ended while starting: {self._last_words()}; try dpty resume {self._id}"
@@ -61,7 +58,7 @@ class Launcher:
 
     def _spawn(self) -> None:
         script = os.path.join(_PACKAGE, "keeper", "start.py")
-        argv = [*self._scope, sys.executable, "-I", "-S", "-X", "utf8", script, self._id]
+        argv = [*self._scope, sys.executable, "-I", "-S", "-X", "utf8", script, self._id, self._mode]
         import_path = [os.path.dirname(_PACKAGE), *(path for path in sys.path[1:] if os.path.isabs(path))]
         env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ} | {
             "DPTY_IMPORT_PATH": os.pathsep.join(import_path),

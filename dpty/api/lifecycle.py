@@ -5,23 +5,21 @@ from __future__ import annotations
 import os
 import stat
 import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from dpty import checks, limits
 from dpty.api.connection import Gone, connect
 from dpty.api.launcher import KeeperDied, Launcher
 from dpty.errors import Conflict, InvalidInput, LaunchFailed, StorageError
+from dpty.messages import Order, Release, Stop
 from dpty.store import config, events, login, state
 from dpty.store.record import Record, Status
 from dpty.store.state import SessionFiles
 from dpty.system.commands import check_directory, locate
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping, Sequence
-    from typing import Any
-
-    from dpty.system.folder import Folder
-    from dpty.system.terminal import Size
+from dpty.system.folder import Folder
+from dpty.system.terminal import Size
+from dpty.values import replace
 
 _RESUME_REASONS = {"lost": "the session was interrupted; resumed", "running": "restarted with new settings"}
 
@@ -38,7 +36,7 @@ def create(
     await_terminal: bool,
 ) -> SessionFiles:
     session_id = os.urandom(4).hex()
-    with Launcher(session_id) as launcher:
+    with Launcher(session_id, pipe=pipe) as launcher:
         from dpty.api import defaults
 
         settings, environment = config.load(), defaults.environment(env)
@@ -59,13 +57,13 @@ def create(
             pipe=pipe,
             umask=defaults.umask(),
         )
-        record.change(fields)
-        record.restart = record.restart or defaults.policy(record, settings)
-        guard, lock = _register(home, record, environment, size)
+        record = record.with_settings(fields)
+        record = replace(record, restart=record.restart or defaults.policy(record, settings))
+        record, guard, lock = _register(home, record, environment, size)
         files = SessionFiles(home, session_id)
         with guard:
             try:
-                launcher.run(_order(files, record, settings, size, None, await_terminal), lock)
+                launcher.run(replace(_order(files, record, settings, size), await_terminal=await_terminal), lock)
             except KeeperDied:
                 raise
             except (LaunchFailed, StorageError):
@@ -76,8 +74,8 @@ def create(
     return files
 
 
-def _register(home: str, record: Record, environment: dict[str, str], size: Size) -> tuple[Folder, int]:
-    """Name the session and make its folder. Returns what holds the session's lock, and the keeper's lock."""
+def _register(home: str, record: Record, environment: dict[str, str], size: Size) -> tuple[Record, Folder, int]:
+    """Name the session and make its folder. Returns its record, the session's lock and the keeper's lock."""
     from dpty.api import defaults
 
     keepers = state.keepers(home, create=True)
@@ -85,7 +83,7 @@ def _register(home: str, record: Record, environment: dict[str, str], size: Size
         for name in keepers.names():
             if name.startswith("."):  # left by a command that was killed
                 keepers.remove(name)
-        record.name = record.name or defaults.name(record, {*state.names(home).values()})
+        record = replace(record, name=record.name or defaults.name(record, {*state.names(home).values()}))
         refuse_taken_name(home, record.name, record.id)
         draft = f".{record.id}"  # until it is whole, so that nobody ever sees half a session
         try:
@@ -101,7 +99,7 @@ def _register(home: str, record: Record, environment: dict[str, str], size: Size
             raise
         keepers.rename(draft, record.id)
         os.fsync(keepers.fd)
-    return locks
+    return record, *locks
 
 
 def refuse_taken_name(home: str, name: str, session_id: str) -> None:
@@ -144,12 +142,12 @@ def resume(
             locate(argv or old.command, directory or old.cwd, old_env | extra) if argv or not old.resume_cmd else ""
         )
         reason = "restarted by dpty restart" if restart else _RESUME_REASONS.get(status.state, "resumed")
-        with Launcher(files.id) as launcher:
+        with Launcher(files.id, pipe=old.pipe) as launcher:
             lock = _end_keeper(files, stop_after=limits.STOP_SECONDS)
             try:
                 old = files.record()  # the keeper's last word
                 record = _changed(old, argv, executable, directory, settings)
-                order = _order(files, record, settings, size, reason, size is not None)
+                order = replace(_order(files, record, settings, size), reason=reason, was_lost=status.state == "lost")
                 _relaunch(files, old, extra, lambda: launcher.run(order, lock))
             finally:
                 os.close(lock)
@@ -171,8 +169,7 @@ def _relaunch(files: SessionFiles, old: Record, extra: dict[str, str], launch: C
     except KeeperDied:
         raise
     except (LaunchFailed, StorageError) as error:
-        status.notice = str(error)
-        files.save_status(status)
+        files.save_status(replace(status, notice=str(error)))
         files.save_record(old)
         for name, env in environments.items():
             files.save_environment(env, name)
@@ -193,8 +190,7 @@ def stop(files: SessionFiles, timeout: float) -> None:
         os.close(_end_keeper(files, stop_after=timeout))
         status = files.stored_status()
         if was_lost or status.state == "running":  # its program may have outlived its keeper
-            status.state, status.stopping = "stopped", False
-            files.save_status(status, sync=True)
+            files.save_status(replace(status, state="stopped", stopping=False), sync=True)
             Termination(Program.last_of(files).everything, timeout).finish()
             events.append(files, "stopped", "dpty stop")
 
@@ -236,7 +232,7 @@ def _ask_to_end(files: SessionFiles, stop_after: float | None) -> None:
     if connection := connect(files):
         with connection:
             try:
-                connection.ask("release" if stop_after is None else "stop", timeout=stop_after)
+                connection.ask(Release() if stop_after is None else Stop(timeout=stop_after))
             except Gone:
                 pass
 
@@ -251,39 +247,21 @@ def _changed(old: Record, argv: list[str], executable: str, directory: str | Non
     from dpty import agents
     from dpty.api import defaults
 
-    record = Record(**vars(old))
-    if directory:
-        record.cwd, record.typed_cwd = directory, record.typed_cwd and directory
+    record = replace(old, cwd=directory, typed_cwd=old.typed_cwd and directory) if directory else old
     if argv:
-        record.forget_typed_agent()
+        record = record.without_typed_agent()
     if argv and argv != old.command:
-        record.command, record.launched, record.prompt_sent = argv, False, False
+        record = replace(record, command=argv, launched=False, prompt_sent=False)
         kind = defaults.kind(argv, executable, record.pipe)
-        if kind != "process" or old.kind in ("shell", *agents.AGENTS):
-            record.kind = kind
-        if record.kind != old.kind:
-            record.agent_session_id = record.resume_cmd = None
+        if kind != old.kind and (kind != "process" or old.kind in ("shell", *agents.AGENTS)):
+            record = replace(record, kind=kind, agent_session_id=None, resume_cmd=None)
         if old.restart == defaults.policy(old, settings):
-            record.restart = defaults.policy(record, settings)
+            record = replace(record, restart=defaults.policy(record, settings))
     return record
 
 
-def _order(
-    files: SessionFiles,
-    record: Record,
-    settings: config.Config,
-    size: Size | None,
-    reason: str | None,
-    await_terminal: bool,
-) -> dict[str, Any]:
-    return {
-        "home": files.home,
-        "record": vars(record),
-        "config": settings.table,
-        "size": size,
-        "reason": reason,
-        "await_terminal": await_terminal,
-    }
+def _order(files: SessionFiles, record: Record, settings: config.Config, size: Size | None) -> Order:
+    return Order(home=files.home, record=vars(record), config=settings.table, size=size, await_terminal=bool(size))
 
 
 def _check_command(command: Sequence[str]) -> list[str]:
@@ -291,7 +269,7 @@ def _check_command(command: Sequence[str]) -> list[str]:
         raise InvalidInput("a command must be a list of words with no NUL in them")
     if sum(map(len, command)) > 2 * limits.MIB:
         raise InvalidInput("the command is over 2 MiB; pass long text in a file")
-    return list(command)
+    return [checks.check_storable("the command", word) for word in command]
 
 
 def _directory(path: str | None) -> str:

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import json
+from typing import Any
 
 from dpty.errors import StorageError
 from dpty.store import state
 from dpty.store.record import Record, Status
-from dpty.values import Value
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+from dpty.values import Value, replace
 
 
 class SessionInfo(Value):
@@ -80,7 +77,7 @@ def describe(home: str, session_id: str) -> SessionInfo:
         status = files.status()
         record = files.record()
     except (StorageError, OSError) as error:
-        status.problem = str(error)
+        status = replace(status, problem=str(error))
     return SessionInfo(
         id=session_id,
         name=record.name,
@@ -97,7 +94,7 @@ def describe(home: str, session_id: str) -> SessionInfo:
         attached=status.attached,
         title=status.title,
         foreground=status.foreground,
-        activity="waiting" if status.requests else status.activity,  # a hook can tell us before the agent does
+        activity="waiting" if status.requests else status.activity,  # a keeper of 0.2.0 leaves this to us
         labels=record.labels,
         created_at=record.created_at,
         in_shell=bool(record.typed_kind),

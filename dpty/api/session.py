@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
-from dpty import checks, limits
+from dpty import checks, limits, messages
 from dpty.api.connection import Gone, connect, connect_to_running
 from dpty.api.results import Chunk, Frame, Request, SessionInfo, describe
 from dpty.errors import InvalidInput
-from dpty.store import state
+from dpty.store import events, readers, state
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator, Mapping, Sequence
-    from typing import Any
-
-# Methods import what only they need: `send`, `screen` and `tag` run from hooks, where start-up time counts.
+# Methods import the larger modules themselves: together those would add 3 ms to `send` and `tag`, which run from hooks.
 
 
 class Session:
@@ -66,7 +63,7 @@ class Session:
     def detach(self) -> bool:
         """False if nothing was attached."""
         with connect_to_running(self._files) as connection:
-            return bool(connection.ask("detach")["was_attached"])
+            return connection.ask(messages.Detach()).was_attached
 
     def set(
         self,
@@ -87,20 +84,19 @@ class Session:
                 lifecycle.refuse_taken_name(self.home, name, self.id)
             else:
                 names.close()  # a slow keeper need not hold up every `dpty new`
-            if not self._tell_keeper("set", fields=fields):
+            if not self._tell_keeper(messages.Set(fields=fields)):
                 self._edit(fields)
 
     def tag(self, agent_id: str) -> None:
         """Record the agent's own conversation id. A call from a nested or unrelated agent is ignored."""
         checks.check_text("an agent's id", agent_id)
-        if self._tell_keeper("tag", id=agent_id):
+        if self._tell_keeper(messages.Tag(id=agent_id)):
             return
         from dpty.agents.foreground import is_stray
-        from dpty.store import events
         from dpty.system.processes import Process
 
         with self._files.lock():
-            if not (self._tell_keeper("tag", id=agent_id) or is_stray(Process(os.getpid()), self.id)):
+            if not (self._tell_keeper(messages.Tag(id=agent_id)) or is_stray(Process(os.getpid()), self.id)):
                 self._edit({"agent_session_id": agent_id})
                 events.append(self._files, "conversation", f"tagged: {agent_id}", agent_session_id=agent_id)
 
@@ -114,7 +110,7 @@ class Session:
                 f"the text is over the limit of {limits.INPUT_BYTES // limits.MIB} MiB; send less at once"
             )
         with connect_to_running(self._files) as connection:
-            connection.ask("send", data, text=text is not None or not keys, enter=enter, keys=list(keys))
+            connection.ask(messages.Send(text=text is not None or not keys, enter=enter, keys=tuple(keys)), data)
 
     def screen(self, *, scrollback: bool = False, ansi: bool = False) -> str:
         from dpty.api.text import read_screen
@@ -143,19 +139,17 @@ class Session:
 
     def acknowledge(self, reader: str, handled: Chunk | Frame) -> None:
         """Save the reader's place after something that it has finished with."""
-        from dpty.store import readers
-
         readers.save(self._files.folder, reader, handled.end)
 
     def requests(self) -> list[Request]:
         return [Request(session=self.id, **fields) for fields in self._files.status().requests]
 
-    def _tell_keeper(self, op: str, **fields: object) -> bool:
+    def _tell_keeper(self, request: messages.Request[messages.Done]) -> bool:
         """False if there is no keeper."""
         while connection := connect(self._files):
             with connection:
                 try:
-                    connection.ask(op, b"", **fields)
+                    connection.ask(request)
                     return True
                 except Gone:
                     continue
@@ -163,9 +157,7 @@ class Session:
 
     def _edit(self, fields: dict[str, Any]) -> None:
         files = self._files
-        record = files.record()
-        record.change(fields)
-        files.save_record(record)
+        files.save_record(files.record().with_settings(fields))
 
 
 def check_fields(*, labels: Mapping[str, str] | None, **given: str | None) -> dict[str, Any]:
@@ -179,6 +171,7 @@ def check_fields(*, labels: Mapping[str, str] | None, **given: str | None) -> di
     fields: dict[str, Any] = {key: checkers[key](value) for key, value in given.items() if value is not None}
     for key, value in (labels or {}).items():
         checks.check_text("a label's key", key, limits.NAME_CHARACTERS)
+        checks.check_storable(f"label {key}", value)
         if len(value) > limits.TEXT_CHARACTERS:
             raise InvalidInput(f"label {key} is over {limits.TEXT_CHARACTERS} characters; shorten it")
     return fields | {"labels": dict(labels or {})}

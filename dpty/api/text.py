@@ -4,23 +4,21 @@ from __future__ import annotations
 
 import re
 from collections import deque
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from functools import partial
 
+from dpty import messages
 from dpty.api.connection import Gone, connect
 from dpty.api.feed import stored
+from dpty.api.results import describe
 from dpty.errors import StorageError
 from dpty.screen import sequences
-from dpty.store import journal
+from dpty.store import config, journal
+from dpty.store.journal import Entry
+from dpty.store.state import SessionFiles
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
-
-    from dpty.store.journal import Entry
-    from dpty.store.state import SessionFiles
-
-    Piece = tuple[bytes, int]
+Piece = tuple[bytes, int]
 
 
 _CONTROLS = re.compile(rb"[\0-\x08\x0b-\x1f\x7f]|\xc2[\x80-\x9f]")
@@ -77,29 +75,27 @@ def as_shown(source: Iterable[Entry], size: tuple[int, int], is_live: bool, is_o
             yield guard.call(plain.finish), end
 
 
-def read_screen(files: SessionFiles, **options: bool) -> str:
-    """`options` are those of `restore.text`."""
+def read_screen(files: SessionFiles, *, scrollback: bool = False, ansi: bool = False, unwrap: bool = False) -> str:
+    request = messages.Screen(scrollback=scrollback, ansi=ansi, unwrap=unwrap)
     status = files.stored_status()
     if status.pipe:
-        count = _PIPE_SCROLLBACK_LINES if options.get("scrollback") else _PIPE_LINES
+        count = _PIPE_SCROLLBACK_LINES if scrollback else _PIPE_LINES
         return b"".join(last_lines(files, count, raw=False)).decode(errors="replace")
     if connection := connect(files):
         with connection:
             try:
                 pieces = []
-                connection.send({"op": "screen", **options})
-                while (frame := connection.receive())[0].get("more"):
+                connection.send(request)
+                while (frame := connection.receive(messages.Text))[0].more:
                     pieces.append(frame[1])
                 return b"".join(pieces).decode()
             except Gone:
                 pass
-    return _read_saved(files, status.size, options)
+    return _read_saved(files, status.size, request)
 
 
-def _read_saved(files: SessionFiles, size: tuple[int, int], options: dict[str, bool]) -> str:
-    from dpty.api.results import describe
+def _read_saved(files: SessionFiles, size: tuple[int, int], request: messages.Screen) -> str:
     from dpty.screen import restore
-    from dpty.store import config
     from dpty.store.screen import GuardedScreen
 
     lines = config.load().get(describe(files.home, files.id).kind, "scrollback_lines")
@@ -107,7 +103,7 @@ def _read_saved(files: SessionFiles, size: tuple[int, int], options: dict[str, b
         model.load()
         if isinstance(model.failure, StorageError | OSError):
             raise model.failure
-        text: str | None = model.use(lambda screen: restore.text(screen, **options), None)
+        text: str | None = model.use(lambda screen: restore.text(screen, **vars(request)), None)
         if text is None:
             raise StorageError(f"cannot show that screen: {model.failure}; try dpty logs")
         return text

@@ -8,15 +8,12 @@ import time
 
 from dpty import checks
 from dpty.api.connection import Gone, connect
-from dpty.api.feed import Feed
+from dpty.api.feed import Feed, stored_farewell
 from dpty.api.text import read_screen
 from dpty.errors import Ended, InvalidInput, TimedOut
+from dpty.messages import Follow
 from dpty.screen import sequences
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from dpty.protocol import Header
-    from dpty.store.state import SessionFiles
+from dpty.store.state import SessionFiles
 
 _UNFINISHED = re.compile(rb"\x1b(?:\[[0-?]*[ -/]*|[]P_^X][^\a\x1b]*\x1b?|[ -/]*)\Z")
 _LOOKBACK = 16 * 1024  # the longest match that is sure to be found across reads
@@ -58,42 +55,43 @@ def wait(files: SessionFiles, regex: str | None, activity: str | None, timeout: 
         raise InvalidInput(f"{regex!r:.80} is not a regular expression: {error}; escape it with \\") from None
     wanted = activity and checks.check_choice("activity", activity, checks.ACTIVITIES)
     deadline = None if timeout is None else time.monotonic() + checks.check_seconds(timeout)
-    news: Header = {}
+    farewell = None
     if connection := connect(files):
         with connection:
             try:
-                feed = Feed(files, connection, None, output=bool(pattern), hold=True, screen=bool(pattern))
+                feed = Feed(files, connection, None, Follow(output=bool(pattern), hold=True, screen=bool(pattern)))
                 if pattern and _await_match(files, feed, pattern, deadline):
                     pattern = None
                 if regex is not None and not (pattern or wanted):
                     return 0
-                while not feed.has_ended:
-                    if wanted and feed.news.get("activity") == wanted:
+                while not feed.farewell:
+                    if wanted and feed.activity == wanted:
                         return 0
                     for _ in feed.step(_left(deadline)):
                         _check(deadline)
-                news = feed.news
+                farewell = feed.farewell
             except TimeoutError:
                 raise TimedOut(f"timed out after {timeout:g} s waiting for session {files.name()}") from None
             except Gone:
                 pass
     if pattern and not wanted and _search(pattern, read_screen(files, unwrap=True)):
         return 0
-    status = files.status()
-    ending, code = news.get("end", status.state), news.get("exit_code", status.exit_code)
+    farewell = farewell or stored_farewell(files)
+    ending, code = farewell.end, farewell.exit_code
     if regex is not None or wanted or ending == "lost" or code is None:
         name = files.reference()
         raise Ended(
             f"session {name} is not running ({ending}), so the wait cannot end as asked; see dpty events {name}"
         )
-    return int(code)
+    return code
 
 
 def _await_match(files: SessionFiles, feed: Feed, pattern: re.Pattern[str], deadline: float | None) -> bool:
     """False if the session ended first. The screen shows what is drawn by moving the cursor, and the last line."""
-    stream, screen = StreamMatcher(pattern), feed.first.get("screen") or read_screen(files)
+    stream = StreamMatcher(pattern)
+    screen: str | None = feed.first.screen or read_screen(files)
     looked_at, is_stale = time.monotonic(), False
-    while not feed.has_ended:
+    while not feed.farewell:
         if screen is not None and (match := _search(pattern, screen)):
             if match.end() < len(match.string.rstrip()) or not re.search(r"\$|\\[bZ]", pattern.pattern):
                 return True

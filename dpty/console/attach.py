@@ -4,25 +4,21 @@ from __future__ import annotations
 
 import os
 import signal
+from collections.abc import Sequence
 from itertools import chain
+from typing import Any
 
 from dpty.api.client import DEFAULT_SIZE, Client
 from dpty.api.connection import Connection, Gone, connect
 from dpty.api.results import describe
+from dpty.api.session import Session
 from dpty.api.text import read_screen
 from dpty.console.output import complain, has_terminal, write
 from dpty.errors import Conflict, InvalidInput, NotFound, Unreachable
+from dpty.messages import Attach, Farewell, Leave, Resize
 from dpty.screen import sequences
 from dpty.store import config, login, state
 from dpty.system import terminal
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-    from typing import Any
-
-    from dpty.api.session import Session
-    from dpty.protocol import Header
 
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
 _LEAVE_SECONDS = 3
@@ -87,19 +83,18 @@ def attach(session: Session, *, read_only: bool = False, is_new: bool = False) -
         login.publish(files.folder, dict(os.environ))
     # The record is read only if the config has something to say about kinds.
     kind = describe(files.home, files.id).kind if "agents" in settings.table else ""
-    request = {"op": "attach", "read_only": read_only, "detach_key": settings.get(kind, "detach_key")}
     while (is_new or status.state == "running") and (connection := connect(files)):
         with connection:
-            farewell, caught = _lend_terminal(connection, request)
-        if farewell["end"] == "stopped" and not caught and _runs_again(files):
+            farewell, caught = _lend_terminal(connection, read_only, settings.get(kind, "detach_key"))
+        if farewell.end == "stopped" and not caught and _runs_again(files):
             continue
-        if caught not in (signal.SIGTSTP, signal.SIGCONT) or farewell["end"] != "detached":
+        if caught not in (signal.SIGTSTP, signal.SIGCONT) or farewell.end != "detached":
             return _conclude(files, farewell, caught)
         if caught == signal.SIGTSTP:
             os.kill(os.getpid(), signal.SIGTSTP)
     write(read_screen(files, ansi=True))
     status = files.status()
-    return _conclude(files, {"end": status.state, "exit_code": status.exit_code}, None)
+    return _conclude(files, Farewell(end=status.state, exit_code=status.exit_code), None)
 
 
 def _runs_again(files: state.SessionFiles) -> bool:
@@ -128,19 +123,19 @@ def _refuse_loop(files: state.SessionFiles) -> None:
         )
 
 
-def _lend_terminal(connection: Connection, request: Header) -> tuple[Header, int | None]:
+def _lend_terminal(connection: Connection, read_only: bool, detach_key: str) -> tuple[Farewell, int | None]:
     """The keeper's farewell, and the signal that made us ask for the terminal back, if one did."""
     caught: list[int] = []
 
     def on_signal(number: int, _frame: object) -> None:
         if number == signal.SIGWINCH:
-            connection.send({"op": "resize"})
+            connection.send(Resize())
         elif number == signal.SIGALRM:
             raise Unreachable("the keeper did not give the terminal back; see dpty doctor")
         elif not caught and (number != signal.SIGCONT or terminal.settings(fd) != raw):
             caught.append(number)
             signal.alarm(_LEAVE_SECONDS)
-            connection.send({"op": "leave"})
+            connection.send(Leave())
 
     fd = terminal.reopen(0)
     saved = terminal.settings(fd)
@@ -149,21 +144,21 @@ def _lend_terminal(connection: Connection, request: Header) -> tuple[Header, int
     raw = terminal.settings(fd)
     signal.pthread_sigmask(signal.SIG_BLOCK, handled)
     handlers = {number: signal.signal(number, on_signal) for number in handled}
-    farewell: Header = {"end": "lost"}
+    farewell = Farewell(end="lost")
     try:
-        connection.send(request | {"settings": saved, "tty": os.ttyname(0)}, fd=fd)
+        connection.send(Attach(read_only=read_only, detach_key=detach_key, settings=saved, tty=os.ttyname(0)), fd=fd)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, handled)
-        farewell = connection.receive()[0]
+        farewell = connection.receive(Farewell)[0]
     except Gone:
         pass
     except (Conflict, InvalidInput):
-        farewell["restored"] = True  # it was never taken
+        farewell = Farewell(end="refused", restored=True)  # it was never taken
         raise
     finally:
         signal.alarm(0)
         for number, handler in handlers.items():
             signal.signal(number, handler)
-        if not farewell.get("restored"):
+        if not farewell.restored:
             try:
                 os.write(fd, sequences.RESET_EVERYTHING + sequences.POP_TITLE + b"\r\n")
             except OSError:
@@ -173,8 +168,8 @@ def _lend_terminal(connection: Connection, request: Header) -> tuple[Header, int
     return farewell, caught[0] if caught else None
 
 
-def _conclude(files: state.SessionFiles, farewell: Header, caught: int | None) -> int:
-    name, end, code = files.reference(), farewell["end"], farewell.get("exit_code")
+def _conclude(files: state.SessionFiles, farewell: Farewell, caught: int | None) -> int:
+    name, end, code = files.reference(), farewell.end, farewell.exit_code
     if end in ("detached", "replaced"):
         how = "detached from" if end == "detached" else "replaced by a new attach to"
         complain(f"{how} {name}; dpty attach {name} returns to it")
@@ -184,4 +179,4 @@ def _conclude(files: state.SessionFiles, farewell: Header, caught: int | None) -
         return 1
     fate = {"exited": f"exited with status {code}", "stopped": "was stopped"}
     complain(f"{name} {fate.get(end, f'kept ending ({end})')}; dpty resume {name} starts it again")
-    return int(code or 0)
+    return code or 0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import shutil
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import psutil
 
+from dpty import messages
 from dpty.agents import AGENTS
 from dpty.agents.base import Agent
 from dpty.api.client import Client
@@ -20,16 +22,26 @@ from dpty.api.results import SessionInfo
 from dpty.console import install
 from dpty.errors import DptyError, LaunchFailed
 from dpty.limits import MIB
-from dpty.store import config, state
+from dpty.store import config, crash_log, state
 from dpty.system import systemd
 from dpty.system.commands import locate
+from dpty.system.folder import Folder
 
 OK, ADVICE, FAULT = "ok", "advice", "FAULT"
 Findings = Iterator[tuple[str, str]]
 
 
 def examine(client: Client) -> Findings:
-    checks: list[Callable[[Client], Findings]] = [_config, _storage, _start_up, _logout, _keychain, _sessions, _agents]
+    checks: list[Callable[[Client], Findings]] = [
+        _config,
+        _storage,
+        _start_up,
+        _logout,
+        _keychain,
+        _sessions,
+        _bugs,
+        _agents,
+    ]
     for check in checks:
         try:
             yield from check(client)
@@ -110,7 +122,7 @@ def _fault_in(client: Client, info: SessionInfo) -> str | None:
         files = state.SessionFiles(client.home, info.id)
         if connection := connect(files):
             with connection:
-                if problem := connection.ask("status")["status"].get("problem"):
+                if problem := connection.ask(messages.Status()).status.get("problem"):
                     return str(problem)
         locate(info.command, info.cwd, files.environment())
     except LaunchFailed as error:
@@ -118,6 +130,15 @@ def _fault_in(client: Client, info: SessionInfo) -> str | None:
     except (DptyError, OSError) as error:
         return str(error)
     return None
+
+
+def _bugs(client: Client) -> Findings:
+    folders = [Folder(client.home)] if os.path.isdir(client.home) else []
+    for session_id in state.session_ids(client.home):
+        with contextlib.suppress(DptyError, OSError):  # `_sessions` has reported it
+            folders.append(state.SessionFiles(client.home, session_id).folder)
+    for path in (path for folder in folders for path in crash_log.written(folder)):
+        yield ADVICE, f"bugs: dpty hit one of its own; please report the traceback in {path}, then delete that"
 
 
 def _agents(_client: Client) -> Findings:

@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable, Iterator
 
 from dpty.api.feed import entries, stored
 from dpty.api.text import last_lines, render, segments
 from dpty.console import output
 from dpty.errors import InvalidInput
 from dpty.store import journal, readers
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
-
-    from dpty.store.journal import Entry
-    from dpty.store.state import SessionFiles
+from dpty.store.journal import Entry
+from dpty.store.state import SessionFiles
 
 
 def write(

@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 import os
 import re
+import shlex
+import signal
 import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -64,8 +66,6 @@ class Group(click.Group):
 
 def _completions(words: Callable[[], list[str]]) -> Callable[[click.Context, click.Parameter, str], list[str]]:
     def complete(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
-        import shlex
-
         try:
             found = sorted(word for word in words() if word.startswith(typed) and word.isprintable())
         except (DptyError, OSError):
@@ -136,8 +136,6 @@ def id_from_hook() -> str:
 
 def outlive_terminal() -> None:
     """The session being stopped may be the one that this command runs in."""
-    import signal
-
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
 
 

@@ -12,22 +12,19 @@ import stat
 import threading
 import time
 from collections import deque
+from collections.abc import Iterable
 
 from dpty.agents import line_protocols
 from dpty.api.connection import Connection, connect
-from dpty.api.feed import Feed, Framer, as_chunks, stored
+from dpty.api.feed import Feed, Framer, as_chunks, stored, stored_farewell
 from dpty.console.output import complain, write
 from dpty.errors import Conflict, InvalidInput
+from dpty.messages import Farewell, Follow, Leave, Send
 from dpty.protocol import TOO_LONG, LineSplitter
 from dpty.store import readers
+from dpty.store.journal import Entry
+from dpty.store.state import SessionFiles
 from dpty.system import terminal
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable
-
-    from dpty.store.journal import Entry
-    from dpty.store.state import SessionFiles
 
 _FIRST_CHECK, _LAST_CHECK = 0.005, 1.0  # how soon to see whether unread lines have been read
 
@@ -92,31 +89,29 @@ def attach(files: SessionFiles, read_only: bool) -> int:
     if not connection:
         delivery.live_from = 2**63
         delivery.deliver(stored(files, delivery.place))
-        status = files.status()
-        news = {"end": status.state, "exit_code": status.exit_code}
+        news = stored_farewell(files)
     else:
         with connection:
-            feed = Feed(files, connection, delivery.place, output=True, hold=not read_only, drive=not read_only)
-            _relay(feed, delivery, read_only)
-            news = feed.news
+            feed = Feed(files, connection, delivery.place, Follow(output=True, hold=not read_only, drive=not read_only))
+            news = _relay(feed, delivery, read_only)
     delivery.acknowledge(everything=not _reader_is_gone(0))
-    if news["end"] != "detached":
-        complain(f"session {files.name()}: {'replaced by a new attach' if news['end'] == 'replaced' else news['end']}")
-    return 1 if news["end"] == "lost" else int(news.get("exit_code") or 0)
+    if news.end != "detached":
+        complain(f"session {files.name()}: {'replaced by a new attach' if news.end == 'replaced' else news.end}")
+    return 1 if news.end == "lost" else news.exit_code or 0
 
 
-def _relay(feed: Feed, delivery: Delivery, read_only: bool) -> None:
-    delivery.live_from = feed.first["at"]
-    for end, line in feed.first["requests"]:
+def _relay(feed: Feed, delivery: Delivery, read_only: bool) -> Farewell:
+    delivery.live_from = feed.first.at
+    for end, line in feed.first.requests:
         delivery.still_open.add(end)
         if end <= delivery.place:
             delivery.repeat(os.fsencode(line) + b"\n")
     if not read_only:
         threading.Thread(target=_send_input, args=(feed.connection,), daemon=True).start()
     threading.Thread(target=_leave_with_reader, args=(feed.connection,), daemon=True).start()
-    delivery.deliver(feed.catch_up(feed.first["at"]))
+    delivery.deliver(feed.catch_up(feed.first.at))
     pause = _FIRST_CHECK
-    while not feed.has_ended:
+    while not feed.farewell:
         try:
             delivery.deliver(feed.step(pause if delivery.unread else None))
             pause = _FIRST_CHECK
@@ -128,15 +123,16 @@ def _relay(feed: Feed, delivery: Delivery, read_only: bool) -> None:
     deadline = time.monotonic() + _LAST_CHECK
     while delivery.unread and time.monotonic() < deadline and not _reader_is_gone(_FIRST_CHECK):
         delivery.acknowledge()
+    return feed.farewell
 
 
 _sending = threading.Lock()
 
 
-def _send(connection: Connection, op: str, body: bytes = b"") -> None:
+def _send(connection: Connection, request: Send | Leave, body: bytes = b"") -> None:
     with _sending:
         try:
-            connection.send({"op": op, "quiet": True}, body)
+            connection.send(request, body)
         except OSError:
             pass  # the main thread has closed it
 
@@ -150,15 +146,15 @@ def _send_input(connection: Connection) -> None:
             if line is None:
                 complain(f"refused {TOO_LONG}; send large content as a file")
             elif line.strip():
-                _send(connection, "send", line)
+                _send(connection, Send(quiet=True), line)
         if not data:
-            _send(connection, "leave")
+            _send(connection, Leave())
             return
 
 
 def _leave_with_reader(connection: Connection) -> None:
     if _reader_is_gone(None):
-        _send(connection, "leave")
+        _send(connection, Leave())
 
 
 def _reader_is_gone(timeout: float | None) -> bool:

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import os
 import time
+from datetime import datetime
 
+from dpty.api.results import Request, SessionInfo
 from dpty.checks import visible
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from dpty.api.results import Request, SessionInfo
-    from dpty.store.events import Event
+from dpty.store.events import Event
 
 _GAP = 2
 _COLOURS = {"running": "32", "working": "36", "waiting": "1;33", "lost": "35", "restart-loop": "31", "idle": "32"}
@@ -117,8 +115,6 @@ def _shrink(widths: dict[str, int], columns: int, expendable: tuple[str, ...]) -
 
 
 def _seconds(timestamp: str) -> float | None:
-    from datetime import datetime
-
     try:
         return datetime.fromisoformat(timestamp).timestamp()
     except ValueError:

@@ -2,149 +2,119 @@
 
 from __future__ import annotations
 
-import os
-
-from dpty import checks, limits
-from dpty.agents import foreground
-from dpty.errors import Conflict, InvalidInput, StorageError
-from dpty.keeper.follower import Follower
-from dpty.keeper.viewer import Viewer
+from dpty import checks, limits, messages
+from dpty.errors import StorageError
+from dpty.keeper.life import Event, Life
 from dpty.keeper.watch.requests import ALLOW, DENY
-from dpty.screen import restore
-from dpty.system import terminal
+from dpty.messages import Done
 from dpty.system.processes import Process
+from dpty.values import Any, replace
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from dpty.keeper.keeper import Keeper
-    from dpty.keeper.server import Handler, Peer
-    from dpty.protocol import Header
+    from collections.abc import Callable
+
+    from dpty.keeper.ledger import Ledger
+    from dpty.keeper.mode import Mode
+    from dpty.keeper.server import Peer
+    from dpty.store.record import Status
 
 
 class Commands:
-    def __init__(self, keeper: Keeper) -> None:
-        self._keeper, self._ledger, self._relay = keeper, keeper.ledger, keeper.relay
-        names = "status attach resize leave detach follow send screen set tag hook answer stop release"
-        self.handlers: dict[str, Handler] = {name: getattr(self, name) for name in names.split()}
+    def __init__(
+        self,
+        ledger: Ledger,
+        mode: Mode,
+        life: Life,
+        status: Callable[[], Status],
+        farewell: Callable[[], messages.Farewell | None],
+        stop: Callable[[float, int], None],
+    ) -> None:
+        self._ledger, self._mode, self._relay, self._life = ledger, mode, mode.relay, life
+        self._status, self._farewell, self._stop = status, farewell, stop
 
-    def status(self, peer: Peer, _request: Header, _body: bytes) -> None:
-        peer.send({"status": vars(self._ledger.status)})
+    async def handle(self, peer: Peer, request: messages.Request[Any], body: bytes) -> None:
+        match request:
+            case messages.Status():
+                peer.send(messages.Report(status=vars(self._status())))
+            case messages.Attach():
+                await self._mode.attach(peer, request)
+                await self._dismiss_if_ended(peer)
+            case messages.Follow():
+                await self._mode.follow(peer, request)
+                await self._dismiss_if_ended(peer)
+            case messages.Resize():
+                self._mode.fit_terminal()
+            case messages.Leave():
+                await self._mode.recorder.settled()
+                self._dismiss(peer, "its client left", None)
+            case messages.Detach():
+                await self._detach(peer)
+            case messages.Send():
+                await self._mode.send(peer, request, body)
+                if not request.quiet:
+                    peer.send(Done())
+            case messages.Screen():
+                await self._screen(peer, request)
+            case messages.Set():
+                await self._set(request)
+                await self._confirm(peer)
+            case messages.Tag():
+                await self._tag(peer, request)
+            case messages.Hook():
+                await self._mode.hook(peer, request)
+            case messages.Answer():
+                await self._mode.watcher.look()
+                await self._mode.requests.answer(request.id, ALLOW if request.allow else DENY, request.why)
+                await self._confirm(peer)
+            case messages.Stop():
+                self._stop(checks.check_seconds(request.timeout), peer.pid)
+            case messages.Release():
+                self._life.handle(Event.RELEASE)
+            case _:
+                raise NotImplementedError(request.op)
 
-    def attach(self, peer: Peer, request: Header, _body: bytes) -> None:
-        status = self._ledger.status
-        if self._ledger.record.pipe or peer.fd is None or not os.isatty(peer.fd):
-            raise InvalidInput("attaching needs a terminal on both sides; use dpty logs or dpty send")
-        if status.tty and os.fstat(peer.fd).st_rdev == os.stat(status.tty).st_rdev:
-            raise Conflict("this terminal is that session's own; detach first")
-        viewer = Viewer(self._relay, peer, peer.fd, request)
-        peer.fd = None
-        self._relay.attach(viewer)
-        if "end" in (news := self._keeper.news()):
-            self._relay.detach(viewer, "the session ended", news)
+    async def _confirm(self, peer: Peer) -> None:
+        """Not before the files say so too, since the client's next command may read them."""
+        await self._ledger.saved()
+        peer.send(Done())
 
-    def resize(self, _peer: Peer, _request: Header, _body: bytes) -> None:
-        driver = self._relay.driver
-        if isinstance(driver, Viewer):
-            self._relay.resize(terminal.size(driver.fd) or self._relay.size)
-            self._ledger.save_status()
+    async def _dismiss_if_ended(self, peer: Peer) -> None:
+        if self._life.verdict:
+            await self._ledger.saved()
+        if farewell := self._farewell():
+            self._dismiss(peer, "the session ended", farewell)
 
-    def leave(self, peer: Peer, _request: Header, _body: bytes) -> None:
-        for viewer in self._relay.viewers:
-            if viewer.peer is peer:
-                self._relay.detach(viewer, "its client was signalled")
-        for follower in self._relay.followers:
-            if follower.peer is peer:
-                self._keeper.recorder.settle()
-                self._relay.unfollow(follower, "its client left")
-                follower.dismiss({"end": "detached"})
+    def _dismiss(self, peer: Peer, reason: str, farewell: messages.Farewell | None) -> None:
+        self._relay.remove(next((each for each in self._relay.clients if each.peer is peer), None), reason, farewell)
 
-    def detach(self, peer: Peer, _request: Header, _body: bytes) -> None:
-        driver = self._relay.driver
-        if isinstance(driver, Viewer):
-            driver.on_released.append(lambda: peer.send({"was_attached": True}))
-        else:
-            peer.send({"was_attached": driver is not None})
-        self._relay.dismiss_driver("dpty detach", "detached")
+    async def _detach(self, peer: Peer) -> None:
+        if driver := self._relay.driver:
+            self._relay.remove(driver, "dpty detach")
+            if driver.tty:
+                await driver.released
+            await self._ledger.saved()
+        peer.send(messages.Detached(was_attached=driver is not None))
 
-    def follow(self, peer: Peer, request: Header, _body: bytes) -> None:
-        keeper, follower = self._keeper, Follower(self._relay, peer, request)
-        keeper.recorder.settle()
-        first: Header = {"at": keeper.recorder.end}
-        if request.get("screen") and not keeper.pipe:
-            first["screen"] = self._text(unwrap=True)
-        if keeper.pipe:
-            first["requests"] = [(end, os.fsdecode(line)) for end, line in keeper.pipe.open_requests()]
-        peer.send(first)
-        self._relay.follow(follower, drive=bool(request.get("drive") and keeper.pipe))
-        if "end" in (news := keeper.news()):
-            follower.dismiss(news)
-        else:
-            follower.tell(news)
-
-    def send(self, peer: Peer, request: Header, body: bytes) -> None:
-        keeper = self._keeper
-        keeper.require_running()
-        if not keeper.pipe:
-            keeper.typist.send(peer, body if request["text"] else None, request["enter"], request["keys"])
-            return
-        if request.get("keys") or not request.get("enter", True):
-            raise InvalidInput("a pipe session takes whole lines, not keys; send text alone")
-        for line in body.split(b"\n"):
-            keeper.pipe.send(line)
-        if not request.get("quiet"):
-            peer.send({})
-
-    def screen(self, peer: Peer, request: Header, _body: bytes) -> None:
-        if request.get("scrollback"):
-            self._keeper.recorder.touch_history()
-        text = self._text(**{name: bool(request.get(name)) for name in ("scrollback", "ansi", "unwrap")}).encode()
+    async def _screen(self, peer: Peer, request: messages.Screen) -> None:
+        text = (await self._mode.text(request)).encode()
         for start in range(0, len(text), limits.MIB):
-            peer.send({"more": True}, text[start : start + limits.MIB])
-        peer.send({})
+            peer.send(messages.Text(more=True), text[start : start + limits.MIB])
+        peer.send(messages.Text())
 
-    def set(self, peer: Peer, request: Header, _body: bytes) -> None:
-        ledger, keeper = self._ledger, self._keeper
-        before = dict(vars(ledger.record))
-        ledger.record.change(request["fields"])
-        if not ledger.save_record():
-            vars(ledger.record).update(before)
-            raise StorageError(f"{ledger.problems['record']}; nothing was changed")
-        if before["kind"] != ledger.record.kind and self._relay.run:
-            ledger.record.forget_typed_agent()
-            keeper.watcher.begin(self._relay.run.pid)
-        keeper.requests.update_clocks()
-        peer.send({})
+    async def _set(self, request: messages.Set) -> None:
+        ledger, before = self._ledger, self._ledger.record
+        if not await ledger.change(before.with_settings(request.fields)):
+            problem = ledger.problems["record"]
+            ledger.change(replace(ledger.record, **{name: getattr(before, name) for name in request.fields}))
+            raise StorageError(f"{problem}; nothing was changed")
+        if before.kind != ledger.record.kind:
+            await self._mode.watcher.begin_again()
+        self._mode.requests.update_clocks()
 
-    def tag(self, peer: Peer, request: Header, _body: bytes) -> None:
-        conversation = checks.check_text("an agent's id", request["id"])
-        self._keeper.watcher.tag(conversation, Process(peer.pid))
+    async def _tag(self, peer: Peer, request: messages.Tag) -> None:
+        await self._mode.watcher.tag(checks.check_text("an agent's id", request.id), Process(peer.pid))
+        await self._ledger.saved()
         if problem := self._ledger.problems.get("record"):
             raise StorageError(f"{problem}; the id holds only until the keeper ends")
-        peer.send({})
-
-    def hook(self, peer: Peer, request: Header, _body: bytes) -> None:
-        watcher = self._keeper.watcher
-        watcher.look()
-        agent, top = watcher.agent, watcher.top
-        is_ours = agent and top and foreground.is_top_level(Process(peer.pid), top, agent)
-        summary = agent.hook_request(request["payload"]) if agent and is_ours else None
-        if agent and summary:
-            self._keeper.dialogs.on_hook(agent, peer, summary)
-        else:
-            peer.send({})
-
-    def answer(self, peer: Peer, request: Header, _body: bytes) -> None:
-        self._keeper.watcher.look()
-        self._keeper.requests.answer(request["id"], ALLOW if request["allow"] is True else DENY, request.get("why"))
-        peer.send({})
-
-    def stop(self, peer: Peer, request: Header, _body: bytes) -> None:
-        """The reply is the end of the connection, when the keeper exits."""
-        self._keeper.stop(float(request["timeout"]), peer.pid)
-        self._keeper.stop_lingering()
-
-    def release(self, _peer: Peer, _request: Header, _body: bytes) -> None:
-        self._keeper.stop_lingering()
-
-    def _text(self, **options: bool) -> str:
-        return self._keeper.recorder.ask(lambda screen: restore.text(screen, **options), "")
+        peer.send(Done())

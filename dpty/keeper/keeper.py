@@ -1,264 +1,280 @@
-"""A session's life: launch, restart by policy, stop, and the verdict on how it ended.
-
-At a shutdown the program may be signalled first and exit as if by choice. So a keeper announces an
-exit at once, but lingers; if its own signal comes in that time, it takes the verdict back and the
-session is lost, which is what brings it back after the reboot.
-"""
+"""A session's keeper: it puts the parts together, and carries out the actions of the table in `life`."""
 
 from __future__ import annotations
 
+import os
 import signal
 import time
 
-from dpty.errors import Ended, LaunchFailed
+from dpty.errors import DptyError, LaunchFailed
 from dpty.keeper import life, relaunch
+from dpty.keeper.bulletin import Bulletin
 from dpty.keeper.commands import Commands
-from dpty.keeper.loop import Timer
-from dpty.keeper.recorder import Recorder
-from dpty.keeper.relay import Relay
+from dpty.keeper.ledger import Ledger
+from dpty.keeper.life import Action, Event, Phase
+from dpty.keeper.loop import Loop
 from dpty.keeper.repair import Repair
-from dpty.keeper.run import Run
+from dpty.keeper.run import Run, describe_exit
 from dpty.keeper.server import Server
-from dpty.keeper.watch.activity import Activity
-from dpty.keeper.watch.dialogs import Dialogs
+from dpty.keeper.tasks import Future, Turns, at_most, sleep, spawn
 from dpty.keeper.watch.notifier import Notifier
-from dpty.keeper.watch.pipe_mode import PipeMode
-from dpty.keeper.watch.requests import Requests
-from dpty.keeper.watch.typist import Typist
-from dpty.keeper.watch.watcher import SHUTDOWN_SECONDS, Watcher
+from dpty.messages import Farewell
 from dpty.store.program import Program
-from dpty.system import sockets
-from dpty.system.processes import Process
+from dpty.store.record import Status
 from dpty.system.termination import Termination
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from dpty.keeper.ledger import Ledger
-    from dpty.keeper.loop import Callback, Loop
-    from dpty.protocol import Header
-    from dpty.store.journal import Entry
+    from collections.abc import Awaitable, Callable
 
-_AWAIT_TERMINAL_SECONDS = 2.0
+    from dpty.keeper.mode import Mode
+    from dpty.messages import Order
+
 _REMAINS_SECONDS = 3.0
+_LAST_LOOK_SECONDS = 2.0  # an agent's files may be on a disk that hangs, and a stop must still end
+_RECOVERED_SECONDS = 60.0
 _CANNOT_EXECUTE = 127
 
 
 class Keeper:
-    def __init__(self, loop: Loop, ledger: Ledger, size: list[int] | None, *, restore_screen: bool) -> None:
-        self.loop, self.ledger = loop, ledger
-        for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
-            loop.on_signal(number, self._on_shutdown)
-        loop.on_signal(signal.SIGCHLD, self._on_child)
-        self._program = Program.last_of(ledger.files)
-        if self._program.pid > 0:  # it may have outlived its keeper
-            Termination(self._program.remains, _REMAINS_SECONDS, is_shell=self._is_shell).finish()
+    def __init__(self, order: Order, lock: int, mode: type[Mode]) -> None:
+        self._order = order
+        self.loop = loop = Loop(self._on_fault)
+        self.started: Future[DptyError | None] = Future(loop)  # with the reason, if the program could not be
+        self._life = life.Life(lambda actions, ticket: spawn(loop, self._perform(actions, ticket)))
+        self._bulletin = Bulletin(loop, self._status, self._on_news)
+        self._ledger = ledger = Ledger(loop, order, lock, self._on_change)
+        self._mode = mode(loop, ledger, self._life, order, self._on_change)
+        self._notifier = Notifier(loop, ledger)
+        commands = Commands(ledger, self._mode, self._life, self._status, self._farewell, self._stop)
+        self._server = Server(loop, ledger, commands.handle)
+        self._repair = Repair(loop, ledger, self._life, self._mode, self._server)
 
-        cols, rows, width, height = size or (*ledger.status.size, 0, 0)
-        ledger.status.size = (cols, rows)
-        self.recorder = Recorder(loop, ledger, (cols, rows), restore_screen=restore_screen)
-        self.relay = Relay(loop, ledger, self.recorder, (cols, rows, width, height))
-        self.notifier = Notifier(loop, ledger)
-        self.activity = Activity(loop, ledger, self.notifier)
-        self.requests = Requests(loop, ledger, self.notifier)
-        self.dialogs = Dialogs(loop, self.relay, self.requests, self.activity)
-        self.watcher = Watcher(loop, ledger, self.relay, self.activity, self.dialogs)
-        self.typist = Typist(self)
-        self.pipe = PipeMode(self) if ledger.record.pipe else None
-        self.server = Server(loop, ledger)
-        self.server.handlers = Commands(self).handlers
-        self.dialogs.look_again, self.dialogs.explain = self.watcher.look, self.typist.explain
-        self.relay.on_output, self.relay.on_driver_change = self._on_output, self.requests.update_clocks
-        ledger.on_change = self.tell_followers
-
+        self._program = Program.last_of(ledger.files)  # it may have outlived its keeper
         self._window = life.RestartWindow()
-        self._termination: Termination | None = None
-        self._after_termination: Callback = lambda: None
-        self._termination_timer = Timer(loop, self._step_termination)
-        self._restart_timer, self._exit_timer = Timer(loop, self._restart), Timer(loop, self._exit)
-        self._why_restart = ""
-        self._is_shutting_down = self._is_exiting = False
+        self._plan: relaunch.Plan
+        self._run: Run | None = None
+        self._launch_error: DptyError | None = None
+        self._exit_code: int | None = None
+        self._notice: str | None = None
+        self._why = order.reason  # there is a new run
+        self._restarts, self._pause, self._launched_at = 0, 0.0, 0.0
+        self._has_failed, self._is_recovering = False, order.was_lost
+        self._stopping: Termination | None = None
+        self._collecting = Turns(loop)
+        for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+            loop.on_signal(number, lambda: self._life.handle(Event.SHUTDOWN))
+        loop.on_signal(signal.SIGCHLD, self._on_child)
 
-    @property
-    def _is_shell(self) -> bool:
-        return self.ledger.record.kind == "shell"
+    def start(self) -> None:
+        self._life.handle(Event.START)
 
-    def start(self, reason: str | None, *, await_terminal: bool) -> None:
-        """`reason` is why an old session is being resumed. Raises LaunchFailed."""
-        self.relay.awaiting_terminal = await_terminal
-        if await_terminal:
-            Timer(self.loop, self.relay.stop_awaiting).start(_AWAIT_TERMINAL_SECONDS)
-        self._launch("resume" if reason else "start", reason)
-        self.recorder.resize(self.relay.size)
-        Repair(self)
+    # What the session looks like from outside
 
-    def require_running(self) -> None:
-        if self.ledger.status.state != "running" or self._is_shutting_down:
-            raise Ended(f"session {self.ledger.record.name} has ended; start it again with dpty resume")
+    def _status(self) -> Status:
+        verdict, mode, run = self._life.verdict, self._mode, self._run
+        is_interrupted = verdict == "lost" or self._life.phase is Phase.SHUTTING_DOWN
+        driver, requests = None if verdict else mode.relay.driver, mode.requests.listed()
+        return Status(
+            state="running" if is_interrupted else verdict or "running",
+            stopping=self._life.phase is Phase.STOPPING,
+            pipe=self._ledger.record.pipe,
+            keeper_pid=os.getpid(),
+            pid=run.pid if run else None,
+            exit_code=None if is_interrupted else self._exit_code,
+            restarts=self._restarts,
+            size=mode.size[:2],
+            tty=run.ends.tty if run else None,
+            attached=driver is not None,
+            attached_tty=driver.tty if driver else None,
+            used_at=mode.relay.used_at,
+            title=mode.title,
+            foreground=mode.watcher.job_name,
+            activity="waiting" if requests else mode.activity.shown,  # a hook can tell us before the agent does
+            requests=requests,
+            notice=self._notice,
+            problem=self._ledger.problem,
+            input_at=mode.relay.input_at if verdict else None,
+        )
 
-    def news(self) -> Header:
-        status = self.ledger.status
-        if status.state == "running" and not self._is_exiting:
-            return {"activity": self.activity.for_waiters}
-        return {"end": "lost" if status.state == "running" else status.state, "exit_code": status.exit_code}
+    def _farewell(self) -> Farewell | None:
+        verdict = self._life.verdict
+        return Farewell(end=verdict, exit_code=self._status().exit_code) if verdict else None
 
-    def tell_followers(self) -> None:
-        if self.ledger.status.state == "running":
-            for follower in self.relay.followers:
-                follower.tell(self.news())
+    def _on_change(self) -> None:
+        if self._launched_at:  # until then the files are the launcher's, which puts them back if we fail
+            self._bulletin.review()
+            self._mode.tell_followers()
 
-    def stop(self, timeout: float, spare: int) -> None:
-        status = self.ledger.status
-        if status.state == "running" and not status.stopping:
-            self._contained(lambda: self.watcher.freeze(by_choice=True))
-            status.stopping = True
-            self.ledger.save_status(sync=True)
-            ending = Termination(self._program.everything, timeout, is_shell=self._is_shell, spare=spare)
-            self._terminate(ending, lambda: self._end("stopped", "dpty stop"))
-        elif self._termination:
-            self._termination.timeout = min(self._termination.timeout, timeout)
+    def _on_news(self, before: Status, status: Status) -> None:
+        # Each write replaces the file, so once the session is ending every one must be synced, or a power cut could
+        # leave none. The first of a resume must be too, or it could leave the old verdict.
+        is_ending = status.stopping or status.state != "running" or self._life.verdict is not None
+        self._ledger.save_status(status, sync=is_ending or bool(self._order.reason and not before.keeper_pid))
+        if status.activity != before.activity:
+            self._ledger.event("activity", status.activity or "unknown", activity=status.activity)
+        self._notifier.on_news(before, status)
 
-    def stop_lingering(self) -> None:
-        if self.ledger.status.state != "running":
-            self._exit_timer.start(0)
+    # Events from outside
 
-    def _launch(self, event: str, why: str | None) -> None:
-        ledger, status = self.ledger, self.ledger.status
-        plan = relaunch.plan(ledger)
-        ledger.save_record()  # first, or a crash now would forget the conversation's id
-        run = Run(plan, ledger, self.relay.size)
-        self._program = Program(ledger.files, run.pid, Process(run.pid).identity(), is_child=True)
-        reason = "; ".join(filter(None, (why, plan.launch.notice)))
-        if reason:
-            between = self.recorder.begin_run(reason)
-            for viewer in self.relay.viewers:
-                viewer.show(between)
-        self.relay.connect(run)
-        if self.pipe:
-            self.pipe.connect(run)
-        self.watcher.begin(run.pid)
-        if plan.launch.prompted:
-            self.activity.expect_work()
-        status.pid, status.tty, status.exit_code, status.notice = run.pid, run.tty, None, plan.launch.notice
-        ledger.save_status(sync=event == "resume")
-        ledger.event(event, reason or "dpty new", pid=run.pid)
-
-    def _on_output(self, entry: Entry) -> None:
-        if self.pipe:
-            self.pipe.on_output(entry)
-        self.watcher.on_output()
+    def _on_fault(self, error: Exception) -> None:
+        self._ledger.note_bug(error)
 
     def _on_child(self) -> None:
-        self.notifier.reap()
-        run = self.relay.run
-        if self.watcher.agent:  # before it is reaped, while files named for its pid can still be trusted
-            self._contained(self.watcher.look)
-        if not run or (code := run.exit_code()) is None:
-            return
-        self.relay.disconnect()
-        if self.pipe:
-            self.pipe.disconnect(run)
-        run.close()
-        status = self.ledger.status
-        status.pid = status.tty = None
-        self._contained(self.watcher.last_look)
-        self.requests.close_all("the program ended")
-        self.activity.set(None)
-        if not self._is_shutting_down:
-            status.exit_code = code
-            self.ledger.event("exit", _describe(code), exit_code=code)
-            if not status.stopping:
-                self._decide(code != 0 and not self.watcher.was_quit(code), _describe(code))
+        self._notifier.reap()
+        if self._run and self._run.exit_code() is not None:
+            self._life.handle(Event.PROGRAM_ENDED)
 
-    def _contained(self, side_job: Callback) -> None:
-        """A fault in it must not keep a program from being restarted or stopped."""
-        try:
-            side_job()
-        except Exception as error:
-            self.loop.on_fault(error)
-
-    def _decide(self, has_failed: bool, what_happened: str) -> None:
-        if not life.wants_restart(self.ledger.record.restart, has_failed):
-            self._end("exited", None)
-        elif (pause := self._window.admit(time.monotonic())) is None:
-            self.notifier.notify("restart-loop")
-            self._end("restart-loop", f"{life.MOST_RESTARTS} restarts in {life.WINDOW_SECONDS} seconds")
+    def _stop(self, timeout: float, spare: int) -> None:
+        if self._stopping:
+            self._stopping.timeout = min(self._stopping.timeout, timeout)
         else:
-            self._why_restart = what_happened
-            self.ledger.save_status()
-            ending = Termination(self._program.remains, _REMAINS_SECONDS, is_shell=self._is_shell)
-            self._terminate(ending, lambda: self._restart_timer.start(pause))
+            is_shell = self._ledger.record.kind == "shell"
+            self._stopping = Termination(self._program.everything, timeout, is_shell=is_shell, spare=spare)
+        self._life.handle(Event.STOP)
 
-    def _restart(self) -> None:
-        status = self.ledger.status
-        if not life.wants_restart(self.ledger.record.restart, bool(status.exit_code)):
-            self._end("exited", None)  # the policy was changed during the pause
-            return
-        status.restarts += 1
+    # The actions
+
+    async def _perform(self, actions: tuple[Action, ...], ticket: int) -> None:
+        outcome = Event.DONE
+        for action in actions:
+            if ticket != self._life.ticket:
+                return
+            try:
+                act: Callable[[], Awaitable[Event | None]] = getattr(self, f"_do_{action.name.lower()}")
+                outcome = await act() or Event.DONE
+            except Exception as error:
+                outcome = Event.FAILED
+                self._on_failure(action, error)
+        self._life.finish(ticket, outcome)
+
+    def _on_failure(self, action: Action, error: Exception) -> None:
+        is_launch = action in (Action.PREPARE, Action.LAUNCH)
+        if is_launch:
+            self._launch_error = error if isinstance(error, DptyError) else LaunchFailed(f"cannot start: {error}")
+        if not (is_launch and isinstance(error, DptyError | OSError)):
+            self._ledger.note_bug(error)
+
+    async def _do_end_remains(self) -> None:
+        if self._program.pid > 0:
+            is_shell = self._ledger.record.kind == "shell" or self._life.phase is Phase.SHUTTING_DOWN
+            await self._terminate(Termination(self._program.remains, _REMAINS_SECONDS, is_shell=is_shell))
+
+    async def _do_end_processes(self) -> None:
+        assert self._stopping
+        await self._terminate(self._stopping)
+
+    async def _terminate(self, termination: Termination) -> None:
+        ticket = self._life.ticket
+        self._mode.relay.stop_awaiting()
+        while ticket == self._life.ticket and (pause := termination.step()) is not None:
+            await sleep(self.loop, pause)
+
+    async def _do_pause(self) -> Event | None:
+        if not self._launched_at:
+            return None
+        await sleep(self.loop, self._pause)
+        # The policy may have been changed during the pause.
+        return None if life.wants_restart(self._ledger.record.restart, self._has_failed) else Event.FINISH
+
+    async def _do_prepare(self) -> None:
+        self._restarts += bool(self._launched_at)
+        self._plan = await relaunch.prepare(self._ledger)
+
+    async def _do_launch(self) -> None:
+        self._run = Run(self._plan, self._ledger, self._mode.open_ends())
+        self._program = Program.of_child(self._ledger.files, self._run.pid)
+
+    async def _do_connect(self) -> None:
+        assert self._run
+        run, launch, is_first = self._run, self._plan.launch, not self._launched_at
+        self._exit_code, self._notice, self._launched_at = None, launch.notice, time.monotonic()
+        reason = "; ".join(filter(None, (self._why, launch.notice)))
+        event = "restart" if not is_first else "resume" if self._why else "start"
         try:
-            self._launch("restart", f"{self._why_restart}; restarted")
-        except (LaunchFailed, OSError) as error:
-            status.exit_code, status.notice = _CANNOT_EXECUTE, str(error)
-            self.ledger.event("exit", str(error), exit_code=_CANNOT_EXECUTE)
-            self._decide(True, str(error))
+            self._mode.connect(run, reason, is_prompted=launch.prompted)
+        finally:
+            self._on_change()
+            self._ledger.event(event, reason or "dpty new", pid=run.pid)
+            if is_first:
+                self._server.open()
+                self._repair.watch()
+                self._ledger.saved().then(lambda: self.started.set(None))
 
-    def _terminate(self, termination: Termination, then: Callback) -> None:
-        self._restart_timer.cancel()
-        self._termination, self._after_termination = termination, then
-        self.relay.stop_awaiting()
-        self._step_termination()
+    async def _do_collect(self) -> None:
+        async with self._collecting:
+            if (run := self._run) is None or (code := run.exit_code()) is None:
+                return
+            self._exit_code, self._has_failed = code, code != 0
+            try:
+                await at_most(self.loop, _LAST_LOOK_SECONDS, self._mode.watcher.last_look())
+                self._has_failed = code != 0 and not self._mode.was_quit(code)
+                await self._mode.disconnect()
+            finally:
+                self._run = None
+                run.close()
+            if self._life.phase is not Phase.SHUTTING_DOWN:
+                self._ledger.event("exit", describe_exit(code), exit_code=code)
 
-    def _step_termination(self) -> None:
-        self._termination_timer.cancel()
-        if self._termination and (pause := self._termination.step()) is not None:
-            self._termination_timer.start(pause)
-        elif self._termination:
-            self._termination = None
-            self._on_child()
-            self._after_termination()
+    async def _do_judge(self) -> Event:
+        if not self._launched_at:
+            return Event.REFUSE
+        now, record, error, self._launch_error = time.monotonic(), self._ledger.record, self._launch_error, None
+        if error:
+            self._exit_code, self._has_failed, self._notice = _CANNOT_EXECUTE, True, str(error)
+            self._ledger.event("exit", str(error), exit_code=_CANNOT_EXECUTE)
+        if self._mode.relay.has_had_input or now - self._launched_at > _RECOVERED_SECONDS:
+            self._is_recovering = False
+        # The status of a one-off command, or of a shell, is its own answer and no failure to come back.
+        comes_back = record.restart != "never" or bool(record.agent_session_id and record.kind != "shell")
+        verdict, self._pause = self._window.judge(
+            record.restart, now, has_failed=self._has_failed, is_recovering=self._is_recovering and comes_back
+        )
+        what_happened = str(error or describe_exit(self._exit_code or 0))
+        self._why = f"{what_happened}; restarted"
+        if verdict is Event.RELAPSE:
+            self._notice = f"it could not be brought back: {what_happened}; see dpty screen, then dpty resume"
+            self._ledger.event("lost", self._notice)
+        if verdict in (Event.RELAPSE, Event.GIVE_UP):
+            self._notifier.notify("restart-loop", self._status())
+        if verdict is Event.RETRY:
+            self._on_change()
+        return verdict
 
-    def _end(self, state: str, reason: str | None) -> None:
-        status = self.ledger.status
-        status.state, status.stopping = state, False
-        self.ledger.save_status(sync=True)
-        if reason:
-            self.ledger.event(state, reason)
-        self.relay.dismiss_everyone(self.news())
-        self._exit_timer.start(0 if state == "stopped" else SHUTDOWN_SECONDS)
+    async def _do_freeze(self) -> None:
+        self._on_change()
+        by_choice = self._life.phase is Phase.STOPPING
+        await at_most(self.loop, _LAST_LOOK_SECONDS, self._mode.watcher.freeze(by_choice=by_choice))
+        await at_most(self.loop, _LAST_LOOK_SECONDS, self._ledger.saved())
 
-    def _on_shutdown(self) -> None:
-        status = self.ledger.status
-        if self._is_shutting_down or self._is_exiting or status.stopping or status.state == "stopped":
-            return
-        self._contained(lambda: self.watcher.freeze(by_choice=False))
-        self._is_shutting_down = True
-        self._exit_timer.cancel()
-        status.state, status.exit_code = "running", None
-        self.ledger.save_status(sync=True)
-        self.ledger.event("lost", "the keeper was told to end, as at a shutdown or logout")
-        self.recorder.finish()  # the screen as it was, in case we are killed while the program ends
-        self._terminate(Termination(self._program.remains, _REMAINS_SECONDS, is_shell=True), self._exit)
+    async def _do_note_loss(self) -> None:
+        self._ledger.event("lost", "the keeper was told to end, as at a shutdown or logout")
+        await at_most(self.loop, _LAST_LOOK_SECONDS, self._mode.save())  # we may be killed while the program ends
 
-    def _exit(self) -> None:
-        if not self._is_exiting:
-            self._is_exiting = True
-            self.relay.dismiss_everyone(self.news())
-            self.watcher.forget_typed_agent()
-            self.recorder.finish()
-            if self.pipe:
-                self.ledger.attempt("stderr", "cannot sync stderr", self.pipe.stderr.sync)
-            self.ledger.save_status(sync=True)
-            self.server.stop_listening()
-            self.ledger.attempt(
-                "socket", "cannot remove the socket", lambda: self.ledger.files.folder.remove(sockets.NAME)
-            )
-        # Terminals and followers that are still reading get the last of the output.
-        if any(not outlet.stalled for outlet in self.loop.backlogged):
-            self._exit_timer.start(0.02)
-        else:
-            self.loop.running = False
+    async def _do_announce(self) -> None:
+        farewell = self._farewell()
+        assert farewell
+        self._on_change()
+        loop = f"{life.MOST_RESTARTS} restarts in {life.WINDOW_SECONDS} seconds"
+        if reason := {"stopped": "dpty stop", "restart-loop": loop}.get(farewell.end):
+            self._ledger.event(farewell.end, reason)
+        await self._ledger.saved()  # so that whoever hears of the end and then looks sees the same
+        self._mode.relay.dismiss_everyone(self._farewell() or Farewell(end="lost"))
 
+    async def _do_linger(self) -> None:
+        await sleep(self.loop, life.LINGER_SECONDS)
 
-def _describe(code: int) -> str:
-    if code > 128 and code - 128 in list(signal.Signals):
-        return f"the program was killed by {signal.Signals(code - 128).name} (status {code})"
-    return f"the program exited with status {code}"
+    async def _do_close(self) -> None:
+        self._mode.watcher.forget_typed_agent()
+        await self._mode.save()
+        self._server.close()
+        await self._ledger.saved()
+        while any(not outlet.stalled for outlet in self.loop.backlogged):  # they get the last of the output
+            await sleep(self.loop, 0.02)
+
+    async def _do_report_refusal(self) -> None:
+        await self._ledger.saved()
+        self.started.set(self._launch_error)
+
+    async def _do_exit(self) -> None:
+        self.loop.running = False

@@ -24,23 +24,34 @@ _PIECE = 64 * 1024
 
 
 class Loop:
-    def __init__(self) -> None:
+    def __init__(self, on_fault: Callable[[Exception], object]) -> None:
+        self.on_fault = on_fault
         self.readers: dict[int, Callback] = {}
         self.writers: dict[int, Callback] = {}
         self.backlogged: set[Outlet] = set()
         self.timers: dict[Timer, float] = {}
-        self.on_fault: Callable[[Exception], object] = lambda _error: None
         self.running = True
         self._handlers: dict[int, Callback] = {}
-        self._signals = self.wake_pipe(self._on_signals)
-        signal.set_wakeup_fd(self._signals[1], warn_on_full_buffer=False)
+        self._from_threads: deque[Callback] = deque()
+        self._woken, self._wake = os.pipe()  # carries signals' numbers, and a zero from a thread
+        os.set_blocking(self._woken, False)
+        os.set_blocking(self._wake, False)
+        self.readers[self._woken] = self._on_woken
+        signal.set_wakeup_fd(self._wake, warn_on_full_buffer=False)
 
-    def wake_pipe(self, callback: Callback) -> tuple[int, int]:
-        ends = os.pipe()
-        for fd in ends:
-            os.set_blocking(fd, False)
-        self.readers[ends[0]] = callback
-        return ends
+    def from_thread(self, callback: Callable[..., object], *arguments: object) -> None:
+        """The only method that another thread may call."""
+        self._from_threads.append(lambda: callback(*arguments))
+        try:
+            os.write(self._wake, b"\0")
+        except BlockingIOError:
+            pass  # it has enough to wake it
+
+    def contain(self, callback: Callback) -> None:
+        try:
+            callback()
+        except Exception as error:
+            self.on_fault(error)
 
     def on_signal(self, number: int, callback: Callback) -> None:
         self._handlers[number] = callback
@@ -75,11 +86,13 @@ class Loop:
                 if callback := writers.get(fd):
                     callback()
 
-    def _on_signals(self) -> None:
+    def _on_woken(self) -> None:
         # In number order, so that a shutdown's SIGTERM comes before the SIGCHLD that it caused.
-        for number in sorted(set(os.read(self._signals[0], 4096))):
+        for number in sorted(set(os.read(self._woken, 4096))):
             if number in self._handlers:
-                self._handlers[number]()
+                self.contain(self._handlers[number])
+        for _ in range(len(self._from_threads)):
+            self.contain(self._from_threads.popleft())
 
 
 class Timer:
@@ -142,7 +155,7 @@ class Outlet:
             return 0
         except OSError:
             self.close()
-            Timer(self._loop, self._on_change).start(0)  # not now: the writer may be in mid-thought
+            Timer(self._loop, self._on_change).start(0)  # later, since the caller does not expect a callback
             return 0
 
     def _flush(self) -> bool:

@@ -2,51 +2,45 @@
 
 from __future__ import annotations
 
-import faulthandler
 import gc
 import os
 import signal
 
-from dpty import protocol
+from dpty import messages, protocol
 from dpty.errors import DptyError, LaunchFailed
 from dpty.keeper.keeper import Keeper
-from dpty.keeper.ledger import Ledger
-from dpty.keeper.loop import Loop
-from dpty.store.config import Config
-from dpty.store.record import Record
-from dpty.store.state import SessionFiles
+from dpty.keeper.mode import Mode
 from dpty.system import sockets
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from dpty.protocol import Header
-
-_CRASH_LOG = "crash.log"
+from dpty.values import Frozen, build
 
 
-def main() -> None:
+def main(mode: type[Mode]) -> None:
     launcher = _take_stdin()
-    try:
-        launcher.sendall(protocol.encode({"keeper": os.getpid()}))
-        order, lock = _read_order(launcher)
-    except (OSError, EOFError):
-        return  # the launcher found a reason not to go on
-    try:
-        keeper = _start(order, lock)
-        reply: Header = {}
-    except (DptyError, OSError) as error:
-        kind = type(error) if isinstance(error, DptyError) else LaunchFailed
-        reply = {"error": kind.__name__, "message": str(error)}
-    try:
-        launcher.sendall(protocol.encode(reply))
-    except OSError:
-        pass
-    launcher.close()
-    if not reply:
+
+    def tell(message: Frozen) -> None:
+        try:
+            launcher.sendall(protocol.encode(messages.header_of(message)))
+        except OSError:
+            pass  # the launcher has gone, which reading will show
+
+    def report(error: DptyError | None) -> None:
+        tell(messages.Refusal.of(error) if error else messages.Done())
+        launcher.close()
         os.dup2(0, 2)  # the launcher read our stderr in case we could not start
-        gc.freeze()
-        gc.enable()
-        keeper.loop.run()
+
+    tell(messages.Booted(keeper=os.getpid()))
+    try:
+        keeper = Keeper(*_read_order(launcher), mode)
+    except EOFError:
+        return  # the launcher found a reason not to go on
+    except (DptyError, OSError) as error:
+        report(error if isinstance(error, DptyError) else LaunchFailed(str(error)))
+        return
+    keeper.started.then(lambda: report(keeper.started.result()))
+    gc.freeze()
+    gc.enable()
+    keeper.start()
+    keeper.loop.run()
     os._exit(0)
 
 
@@ -63,7 +57,7 @@ def _take_stdin() -> sockets.Socket:
     return launcher
 
 
-def _read_order(launcher: sockets.Socket) -> tuple[Header, int]:
+def _read_order(launcher: sockets.Socket) -> tuple[messages.Order, int]:
     decoder, fds = protocol.Decoder(), []
     while (frame := decoder.next()) is None:
         data, more = sockets.receive(launcher)
@@ -71,21 +65,4 @@ def _read_order(launcher: sockets.Socket) -> tuple[Header, int]:
             raise EOFError
         fds += more
         decoder.feed(data)
-    return frame[0], fds[0]
-
-
-def _start(order: Header, lock: int) -> Keeper:
-    record = Record(**order["record"])
-    files = SessionFiles(order["home"], record.id)
-    # Output that crashed the screen model once would do so again.
-    has_crashed = bool(files.folder.read(_CRASH_LOG))
-    if has_crashed:
-        files.folder.rename(_CRASH_LOG, "crash.old.log")
-    faulthandler.enable(files.folder.open(_CRASH_LOG, os.O_WRONLY | os.O_CREAT))
-    loop = Loop()
-    ledger = Ledger(loop, files, lock, record, Config(order["config"]))
-    if has_crashed:
-        ledger.report("crash", "the last keeper crashed, so the old screen was left out; see crash.old.log")
-    keeper = Keeper(loop, ledger, order["size"], restore_screen=not has_crashed)
-    keeper.start(order["reason"], await_terminal=order["await_terminal"])
-    return keeper
+    return build(messages.Order, frame[0]), fds[0]

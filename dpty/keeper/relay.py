@@ -1,7 +1,7 @@
-"""Moving bytes between the program and whoever is attached: the path under every keystroke.
+"""Moving bytes between the program and its clients: the path under every keystroke.
 
 Output is relayed first and recorded after. The program is slowed, by not reading it, only while the
-recorder is full or a reader that is still making progress is behind.
+recorder is full or a client that is still making progress is behind.
 """
 
 from __future__ import annotations
@@ -10,22 +10,20 @@ import os
 import time
 
 from dpty import limits
-from dpty.keeper.loop import Outlet
-from dpty.screen.detach_key import DetachKey
+from dpty.keeper.loop import Loop, Outlet
+from dpty.messages import Farewell
 from dpty.store.events import timestamp
-from dpty.system import terminal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from dpty.keeper.follower import Follower
     from dpty.keeper.ledger import Ledger
-    from dpty.keeper.loop import Callback, Loop
+    from dpty.keeper.loop import Callback
     from dpty.keeper.recorder import Recorder
     from dpty.keeper.run import Run
-    from dpty.keeper.viewer import Viewer
-    from dpty.protocol import Header
+    from dpty.keeper.server import Peer
+    from dpty.keeper.tasks import Future
     from dpty.store.journal import Entry
 
 _READ_BYTES = 64 * 1024
@@ -36,30 +34,52 @@ _LAST_OUTPUT_BYTES = limits.MIB  # more than a pipe or terminal holds; a backgro
 _REPLY_BACKLOG = limits.MIB  # a program that asks and never reads gets no more answers
 
 
+class Client:
+    """A terminal or a follower, as the relay sees it."""
+
+    peer: Peer
+    released: Future[None]  # done once it has had its farewell
+    show: Callable[[bytes], object] | None = None  # takes output the moment that it is read
+    tty: str | None = None
+    answers_queries = False
+
+    @property
+    def holds_program(self) -> bool:
+        raise NotImplementedError
+
+    def offer(self, entry: Entry) -> None:
+        """Output that has just been journaled."""
+
+    def listen(self, wanted: bool) -> None:
+        """Whether the program has room for its input."""
+
+    def dismiss(self, farewell: Farewell) -> None:
+        raise NotImplementedError
+
+
 class Relay:
-    def __init__(self, loop: Loop, ledger: Ledger, recorder: Recorder, size: terminal.Size) -> None:
-        self.loop, self._ledger, self.recorder, self.size = loop, ledger, recorder, size
-        self.viewers: list[Viewer] = []
-        self.followers: list[Follower] = []
-        self.driver: Viewer | Follower | None = None  # the one attached client
-        self._driving_viewer: Viewer | None = None
+    """Owns the list of clients, and which of them is attached."""
+
+    def __init__(self, loop: Loop, ledger: Ledger, recorder: Recorder, on_attachment: Callback) -> None:
+        self._loop, self._ledger, self._recorder, self._on_attachment = loop, ledger, recorder, on_attachment
+        self.clients: list[Client] = []  # replaced rather than changed, since output may be on its way to each
+        self.driver: Client | None = None  # the one that is attached
+        self.used_at = ledger.found_status.used_at
         self.run: Run | None = None
         self.inlet = Outlet(loop, -1, self.update_flow)
         self.inlet.broken = True
-        self.awaiting_terminal = False  # so that the program's first queries reach the real one
-        self.submitted_at = 0.0  # when Enter was last pressed
         self.typed_at = float("-inf")  # on the monotonic clock
-        self.on_output: Callable[[Entry], object] = lambda _entry: None
-        self.on_driver_change: Callback = lambda: None
-        self.on_suspend_key: Callback = lambda: None
-        self._has_output = False
-        recorder.on_recorded = self._on_recorded
+        self.submitted_at = 0.0  # when Enter was last pressed, on the wall clock that agents' files use
+        self.input_at = recorder.head  # the offset at the last `send` or Enter, or else at the program's start
+        self.has_had_input = False
+        self._is_awaiting_terminal = self._has_output = False
 
     # The program's side
 
     def connect(self, run: Run) -> None:
-        self.run, self._has_output, self.submitted_at = run, True, time.time()
-        self.inlet = Outlet(self.loop, run.input, self.update_flow)
+        self.run, self._has_output = run, True
+        self.submitted_at, self.input_at = time.time(), self._recorder.head
+        self.inlet = Outlet(self._loop, run.ends.input, self.update_flow)
         self.update_flow()
 
     def disconnect(self) -> None:
@@ -69,23 +89,26 @@ class Relay:
                 if not (self._has_output and self._on_output()):
                     break
             self.inlet.close()
-            self.loop.forget(self.run.output)
+            self._loop.forget(self.run.ends.output)
             self.run = None
-            self.recorder.settle()
 
-    def type(self, data: bytes) -> None:
+    def type(self, data: bytes) -> bool:
+        """Returns whether Enter was among the keys."""
         self.inlet.write(data)
         self.typed_at = time.monotonic()
-        if 13 in data or b"[13" in data:
+        if is_submitted := 13 in data or b"[13" in data:
             self.submitted_at = time.time()
-        elif data.startswith((b"\x1a", b"\x1b[")) and DetachKey("z").feed(data)[1]:
-            self.on_suspend_key()
+        return is_submitted
+
+    def note_input(self) -> None:
+        """What the program prints from here on is its answer."""
+        self.input_at, self.has_had_input = self._recorder.head, True
 
     def await_echo(self) -> None:
         """Waking a core from sleep is most of an echo's time, so stay awake until just after it has left."""
         now = time.monotonic
         deadline = now() + _ECHO_SECONDS
-        while self.run and self.run.output in self.loop.readers and now() < deadline:
+        while self.run and self.run.ends.output in self._loop.readers and now() < deadline:
             if self._on_output():
                 deadline = now() + _AFTER_ECHO_SECONDS
                 while now() < deadline:
@@ -93,126 +116,88 @@ class Relay:
                 return
             os.sched_yield()
 
-    def resize(self, size: terminal.Size) -> None:
-        if size != self.size:
-            self.recorder.resize(size)
-            self.size, self._ledger.status.size = size, size[:2]
-            if self.run:
-                terminal.set_size(self.run.output, size)
-
     def _on_output(self) -> bool:
         assert self.run
-        fd, data = self.run.output, b""
+        fd, data = self.run.ends.output, b""
         try:
             data = os.read(fd, _READ_BYTES)
             if len(data) >= _FLOOD_BYTES:
-                data = _read_more(fd, data, _RELAYED_BYTES if self.viewers else _READ_BYTES)
+                is_shown = any(client.show for client in self.clients)
+                data = _read_more(fd, data, _RELAYED_BYTES if is_shown else _READ_BYTES)
         except BlockingIOError:
             return False
         except OSError:
             pass
-        for viewer in self.viewers:
-            viewer.show(data)
-        driver = self._driving_viewer
-        self.recorder.record(data, driver is None or driver.stale)
-        if not data or self.recorder.is_full:
+        for client in self.clients:
+            if client.show:
+                client.show(data)
+        driver = self.driver
+        self._recorder.record(data, not (driver and driver.answers_queries))
+        if not data or self._recorder.is_full:
             self._has_output = bool(data)
             self.update_flow()
         return bool(data)
 
-    def _on_recorded(self, entry: Entry, replies: bytes) -> None:
-        if replies and self.inlet.size < _REPLY_BACKLOG:
-            self.inlet.write(replies)
-        self.on_output(entry)
-        for follower in self.followers:
-            follower.offer(entry)
-        for viewer in self.viewers:  # last, because leaving records whatever output is still queued
-            viewer.leave_if_taken_back()
+    def on_recorded(self, entry: Entry, replies: bytes) -> None:
+        self.reply(replies)
+        for client in self.clients:
+            client.offer(entry)
         self.update_flow()
+
+    def reply(self, data: bytes) -> None:
+        """Say to the program what a terminal would."""
+        if data and self.inlet.size < _REPLY_BACKLOG:
+            self.inlet.write(data)
 
     def update_flow(self) -> None:
         if self.run:
-            is_held = any(each.holds_program for each in self.viewers) or any(
-                each.holds_program for each in self.followers
-            )
-            if is_held or self.awaiting_terminal or self.recorder.is_full or not self._has_output:
-                self.loop.readers.pop(self.run.output, None)
+            is_held = self._is_awaiting_terminal or any(client.holds_program for client in self.clients)
+            if is_held or self._recorder.is_full or not self._has_output:
+                self._loop.readers.pop(self.run.ends.output, None)
             else:
-                self.loop.readers[self.run.output] = self._on_output
+                self._loop.readers[self.run.ends.output] = self._on_output
         if self.driver:
             self.driver.listen(self.inlet.size < limits.INPUT_BYTES)
 
-    # The clients' side
-
-    def attach(self, viewer: Viewer) -> None:
-        self.viewers = [*self.viewers, viewer]  # first, so that whatever fails now, its descriptor is released
-        if not viewer.read_only:
-            self._replace_driver()
-            self.resize(terminal.size(viewer.fd) or self.size)
-        viewer.paint()
-        viewer.listen(True)
-        if not viewer.read_only:
-            self._driving_viewer = viewer
-            self._set_driver(viewer, "attach", "a terminal attached")
-        if self.run and not self.recorder.is_faithful:  # programs redraw only for a real change of size
-            terminal.set_size(self.run.output, (self.size[0] - 1, *self.size[1:]))
-            time.sleep(0.05)
-            terminal.set_size(self.run.output, self.size)
-
-    def detach(self, viewer: Viewer, reason: str, farewell: Header | None = None) -> None:
-        if viewer in self.viewers:
-            # A new list, because output may be on its way to each viewer in the old one.
-            self.viewers = [other for other in self.viewers if other is not viewer]
-            if viewer is self.driver:
-                self._driving_viewer = None
-                self._set_driver(None, "detach", reason)
-            viewer.release(farewell or {"end": "detached"})
-            self.update_flow()
-
-    def follow(self, follower: Follower, *, drive: bool = False) -> None:
-        if drive:
-            self._replace_driver()
-        self.followers = [*self.followers, follower]
-        if drive:
-            self._set_driver(follower, "attach", "a client attached")
-
-    def unfollow(self, follower: Follower, reason: str = "its client ended") -> None:
-        self.followers = [other for other in self.followers if other is not follower]
-        if follower is self.driver:
-            self._set_driver(None, "detach", reason)
-        self.update_flow()
-
-    def dismiss_driver(self, reason: str, end: str) -> None:
-        if self._driving_viewer:
-            self.detach(self._driving_viewer, reason, {"end": end})
-        for follower in self.followers:
-            if follower is self.driver:
-                self.unfollow(follower, reason)
-                follower.dismiss({"end": end})
-
-    def dismiss_everyone(self, farewell: Header) -> None:
-        for viewer in self.viewers:
-            self.detach(viewer, "the session ended", farewell)
-        for follower in self.followers:
-            self.unfollow(follower, "the session ended")
-            follower.dismiss(farewell)
+    def await_terminal(self) -> None:
+        """Leave the program's first output unread, so that its queries reach the terminal that is on its way."""
+        self._is_awaiting_terminal = True
 
     def stop_awaiting(self) -> None:
-        self.awaiting_terminal = False
+        self._is_awaiting_terminal = False
         self.update_flow()
 
-    def _replace_driver(self) -> None:
-        self.dismiss_driver("replaced by a new attach", "replaced")
+    # The clients' side
 
-    def _set_driver(self, driver: Viewer | Follower | None, event: str, reason: str) -> None:
-        self.driver = driver
-        status, viewer = self._ledger.status, self._driving_viewer
-        status.attached, status.attached_tty = driver is not None, viewer.tty if viewer else None
-        status.used_at = timestamp(time.time())
+    def add(self, client: Client) -> None:
+        self.clients = [*self.clients, client]
+        client.peer.gone.then(lambda: self.remove(client, "its client ended"))
+
+    def attach(self, client: Client, reason: str) -> None:
+        """Make it the driver. It must have been added, and the last driver removed."""
+        if client in self.clients:
+            self._set_driver(client, "attach", reason)
+
+    def remove(self, client: Client | None, reason: str, farewell: Farewell | None = None) -> None:
+        if client in self.clients:
+            self.clients = [other for other in self.clients if other is not client]
+            if client is self.driver:
+                self._set_driver(None, "detach", reason)
+            client.dismiss(farewell or Farewell(end="detached"))
+            self.update_flow()
+
+    def replace_driver(self) -> None:
+        self.remove(self.driver, "replaced by a new attach", Farewell(end="replaced"))
+
+    def dismiss_everyone(self, farewell: Farewell) -> None:
+        for client in self.clients:
+            self.remove(client, "the session ended", farewell)
+
+    def _set_driver(self, driver: Client | None, event: str, reason: str) -> None:
+        self.driver, self.used_at = driver, timestamp(time.time())
         self.stop_awaiting()
         self._ledger.event(event, reason)
-        self.on_driver_change()
-        self._ledger.save_status()
+        self._on_attachment()
 
 
 def _read_more(fd: int, first: bytes, most: int) -> bytes:

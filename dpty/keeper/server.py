@@ -6,50 +6,60 @@ from __future__ import annotations
 import os
 from _operator import _compare_digest  # hmac's, without the 2 MB of OpenSSL that importing it maps
 
-from dpty import limits, protocol
-from dpty.errors import DptyError, InvalidInput, Unreachable
+from dpty import limits, messages, protocol
+from dpty.errors import DptyError, Unreachable
 from dpty.keeper.loop import Outlet, Timer
+from dpty.keeper.tasks import Future, spawn
 from dpty.system import sockets
+from dpty.values import Any, Frozen
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Awaitable, Callable
 
     from dpty.keeper.ledger import Ledger
     from dpty.keeper.loop import Callback, Loop
-    from dpty.protocol import Header
 
-    Handler = Callable[["Peer", Header, bytes], object]
+    Handler = Callable[["Peer", messages.Request[Any], bytes], Awaitable[None]]
 
 _GREETING_SECONDS = 5.0
 _MOST_STRANGERS = 32
+_WAITING_BYTES = limits.MIB  # of requests behind one that is being served; past this the sender is held
 
 
 class Peer:
-    def __init__(self, server: Server, connection: sockets.Socket) -> None:
-        self._server, self._connection, self._loop = server, connection, server.loop
+    """Its requests are served one at a time, in order."""
+
+    def __init__(self, loop: Loop, connection: sockets.Socket, token: bytes, handle: Handler) -> None:
+        self._loop, self._connection, self._token, self._handle = loop, connection, token, handle
         self.pid, self._uid = sockets.peer_identity(connection)
-        self.outlet = Outlet(self._loop, connection.fileno(), self._on_outlet_change)
-        self.decoder = protocol.Decoder(trusted=False)
+        self.outlet = Outlet(loop, connection.fileno(), self._on_outlet_change)
         self.fd: int | None = None  # one that it sent, until a handler takes it
-        self.on_close: list[Callback] = []
-        self.on_flow: Callback = lambda: None
-        self.closed = self.finishing = False
-        self._patience = Timer(self._loop, self.close)
+        self.gone: Future[None] = Future(loop)
+        self.finishing = self._is_serving = False
+        self._decoder = protocol.Decoder(trusted=False)
+        self._flow_watchers: list[Callback] = []
+        self._patience = Timer(loop, self.close)
         self._patience.start(_GREETING_SECONDS)
-        self.listen(True)
+        self._listen()
 
-    def listen(self, wanted: bool) -> None:
-        if wanted and not self.closed:
-            self._loop.readers[self.outlet.fd] = self._on_readable
-        elif not self.closed:
-            self._loop.readers.pop(self.outlet.fd, None)
+    @property
+    def is_trusted(self) -> bool:
+        return self._decoder.trusted
 
-    def send(self, header: Header, body: bytes = b"") -> None:
-        self.outlet.write(protocol.encode(header, body))
+    def take_fd(self) -> int:
+        fd, self.fd = self.fd, None
+        assert fd is not None
+        return fd
+
+    def watch_flow(self, callback: Callback) -> None:
+        self._flow_watchers.append(callback)
+
+    def send(self, message: Frozen, body: bytes = b"") -> None:
+        self.outlet.write(protocol.encode(messages.header_of(message), body))
 
     def refuse(self, error: DptyError) -> None:
-        self.send({"error": type(error).__name__, "message": str(error)})
+        self.send(messages.Refusal.of(error))
 
     def finish(self) -> None:
         """Close once what was sent has gone."""
@@ -57,23 +67,25 @@ class Peer:
         self._on_outlet_change()
 
     def close(self) -> None:
-        if not self.closed:
-            self.closed = True
+        if not self.gone.is_done:
             self._patience.cancel()
             self.outlet.close()
             self._loop.forget(self.outlet.fd)
             self._connection.close()
-            self._take_fds([])
-            self._server.peers.remove(self)
-            for callback in self.on_close:
-                callback()
+            self._keep_fd([])
+            self.gone.set(None)
+
+    def _listen(self) -> None:
+        if not self.gone.is_done:
+            self._loop.readers[self.outlet.fd] = self._on_readable
 
     def _on_outlet_change(self) -> None:
         if self.outlet.broken or (self.finishing and not self.outlet.size):
             self.close()
-        self.on_flow()
+        for callback in self._flow_watchers:
+            callback()
 
-    def _take_fds(self, fds: list[int]) -> None:
+    def _keep_fd(self, fds: list[int]) -> None:
         for unwanted in (self.fd, *fds[1:]):
             if unwanted is not None:
                 os.close(unwanted)
@@ -82,78 +94,94 @@ class Peer:
     def _on_readable(self) -> None:
         try:
             data, fds = sockets.receive(self._connection)
-            if fds:
-                self._take_fds(fds)
-            self.decoder.feed(data)
-            while not (self.closed or self.finishing) and (frame := self.decoder.next()):
-                self._on_frame(*frame)
-            if not data:
-                self.close()
         except BlockingIOError:
-            pass
+            return
+        except OSError:
+            data, fds = b"", []
+        if fds:
+            self._keep_fd(fds)
+        self._decoder.feed(data)
+        if not data:
+            self.close()
+        elif not self._is_serving:
+            spawn(self._loop, self._serve())
+        elif self._decoder.buffered > _WAITING_BYTES:
+            del self._loop.readers[self.outlet.fd]
+
+    async def _serve(self) -> None:
+        self._is_serving = True
+        try:
+            while not (self.gone.is_done or self.finishing) and (frame := self._decoder.next()):
+                await self._on_frame(*frame)
         except protocol.ProtocolError as error:
             self.refuse(error)
             self.close()
         except Exception as error:
-            self.refuse(DptyError(f"the keeper could not do that: {error!r}; see dpty doctor"))
+            self.refuse(DptyError(f"dpty hit a bug of its own ({error!r:.200}); see dpty doctor"))
             self.close()
+            raise
+        finally:
+            self._is_serving = False
+            self._listen()
 
-    def _on_frame(self, header: Header, body: bytes) -> None:
-        if not self.decoder.trusted:
+    async def _on_frame(self, header: protocol.Header, body: bytes) -> None:
+        if not self.is_trusted:
             token = str(header.get("token")).encode(errors="replace")
-            if self._uid != os.geteuid() or not _compare_digest(token, self._server.ledger.token):
+            if self._uid != os.geteuid() or not _compare_digest(token, self._token):
                 raise protocol.ProtocolError("the keeper refused this user or token; check the session's token file")
-            self.decoder.trusted = True
+            self._decoder.trusted = True
             self._patience.cancel()
-            self.send({"version": protocol.VERSION})
+            self.send(messages.Welcome(features=messages.FEATURES))
             return
         try:
-            handler = self._server.handlers.get(header.get("op", ""))
-            if handler is None:
-                raise InvalidInput(f"this session's keeper is too old for {header.get('op')!r}; use dpty restart")
-            handler(self, header, body)
+            await self._handle(self, messages.request_in(header), body)
         except DptyError as error:
             self.refuse(error)
 
 
 class Server:
-    def __init__(self, loop: Loop, ledger: Ledger) -> None:
-        self.loop, self.ledger = loop, ledger
-        self.handlers: dict[str, Handler] = {}
-        self.peers: list[Peer] = []
-        self._retry = Timer(loop, self._listen)
+    """Connections wait in the socket's queue until it is opened."""
+
+    def __init__(self, loop: Loop, ledger: Ledger, handle: Handler) -> None:
+        self._loop, self._ledger, self._handle = loop, ledger, handle
+        self._peers: list[Peer] = []
+        self._retry = Timer(loop, self.open)
         self._listener = sockets.listen(ledger.files.folder)
-        self._listen()
 
-    def rebind(self) -> None:
-        fresh = sockets.listen(self.ledger.files.folder)
-        self.stop_listening()
-        self._listener = fresh
-        self._listen()
+    def open(self) -> None:
+        self._loop.readers[self._listener.fileno()] = self._accept
 
-    def stop_listening(self) -> None:
+    def move_to(self, listener: sockets.Socket) -> None:
+        self._stop_listening()
+        self._listener = listener
+        self.open()
+
+    def close(self) -> None:
+        self._stop_listening()
+        folder = self._ledger.files.folder
+        self._ledger.attempt("socket", "cannot remove the socket", lambda: folder.remove(sockets.NAME))
+
+    def _stop_listening(self) -> None:
         self._retry.cancel()
-        self.loop.forget(self._listener.fileno())
+        self._loop.forget(self._listener.fileno())
         self._listener.close()
 
-    def _listen(self) -> None:
-        self.loop.readers[self._listener.fileno()] = self._accept
-
     def _accept(self) -> None:
-        strangers = [peer for peer in self.peers if not peer.decoder.trusted]
+        strangers = [peer for peer in self._peers if not peer.is_trusted]
         if len(strangers) >= _MOST_STRANGERS:
             strangers[0].close()
         try:
-            peer = Peer(self, sockets.accept(self._listener))
+            peer = Peer(self._loop, sockets.accept(self._listener), self._ledger.token, self._handle)
         except (BlockingIOError, ConnectionError):
             return
         except OSError as error:  # out of descriptors; the caller waits in the queue
-            self.ledger.report("accept", f"cannot accept connections: {error.strerror}")
-            self.loop.forget(self._listener.fileno())
+            self._ledger.report("accept", f"cannot accept connections: {error.strerror}")
+            self._loop.forget(self._listener.fileno())
             self._retry.start(0.2)
             return
-        self.ledger.report("accept", None)
-        self.peers.append(peer)
-        if len(self.peers) > limits.CONNECTIONS:
+        self._ledger.report("accept", None)
+        self._peers.append(peer)
+        peer.gone.then(lambda: self._peers.remove(peer))
+        if len(self._peers) > limits.CONNECTIONS:
             peer.refuse(Unreachable(f"the session has {limits.CONNECTIONS} connections already; close some"))
             peer.close()

@@ -9,10 +9,15 @@ if __name__ == "__main__":
         os._exit(0)
     os.setsid()
     gc.disable()
-    # ptyprocess imports shutil, which loads these if it can, and does without them if not.
-    sys.modules.update(dict.fromkeys(("bz2", "lzma", "zlib")))  # type: ignore[arg-type]
     sys.path += os.environ["DPTY_IMPORT_PATH"].split(os.pathsep)
 
     from dpty.keeper.main import main
 
-    main()
+    if sys.argv[2] == "pipe":  # which has no screen, and so does without libghostty
+        from dpty.keeper.pipe_mode import PipeMode
+
+        main(PipeMode)
+    else:
+        from dpty.keeper.terminal_mode import TerminalMode
+
+        main(TerminalMode)

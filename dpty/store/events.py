@@ -40,12 +40,20 @@ def timestamp(seconds: float) -> str:
 
 
 def append(files: SessionFiles, event: str, reason: str, **details: object) -> None:
+    write(files, line(files.id, event, reason, details))
+
+
+def line(session_id: str, event: str, reason: str, details: dict[str, object]) -> bytes:
+    fields = {"time": timestamp(time.time()), "session": session_id, "event": event, "reason": reason}
+    return json.dumps(fields | details).encode() + b"\n"
+
+
+def write(files: SessionFiles, line: bytes) -> None:
     """For the keeper or, when there is none, the holder of the session's lock."""
     facts = files.folder.stat(_CURRENT)
     if facts and facts.st_size > _FILE_BYTES:
         files.folder.rename(_CURRENT, _OLDER)
-    line = {"time": timestamp(time.time()), "session": files.id, "event": event, "reason": reason, **details}
-    files.folder.write(_CURRENT, json.dumps(line).encode() + b"\n", os.O_APPEND)
+    files.folder.write(_CURRENT, line, os.O_APPEND)
     ring(files.home)
 
 

@@ -22,6 +22,10 @@ class Program:
         files.folder.write(PROGRAM, f"{pid} {Process(pid).identity()}".encode().ljust(100), 0)
 
     @staticmethod
+    def of_child(files: SessionFiles, pid: int) -> Program:
+        return Program(files, pid, Process(pid).identity(), is_child=True)
+
+    @staticmethod
     def last_of(files: SessionFiles) -> Program:
         pid, _, identity = files.folder.read(PROGRAM).decode(errors="replace").strip().partition(" ")
         return Program(files, int(pid) if pid.isdecimal() else -1, identity)

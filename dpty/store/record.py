@@ -1,27 +1,18 @@
 """What is stored about a session: its record (what to run) and its status (how that is going)."""
 
-from __future__ import annotations
-
 import json
 import os
 import re
 
 from dpty import checks
 from dpty.errors import InvalidInput, StorageError
-from dpty.values import Value
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+from dpty.values import Any, Frozen, build, replace
 
 VERSION = 1
 _NAME_LINE = re.compile(rb'version = \d+\nid = "\w+"\nname = "([^"\\\n]+)"\n')
-_REQUIRED = {"id": str, "name": str, "kind": str, "command": list, "cwd": str, "restart": str, "created_at": str}
-_FOR_TYPED_AGENTS = {"typed_kind": str, "typed_command": list, "typed_cwd": str}
-_OPTIONAL = {"labels": dict, "umask": int, "resume_cmd": str, "agent_session_id": str, **_FOR_TYPED_AGENTS}
 
 
-class Record(Value):
+class Record(Frozen):
     id: str
     name: str
     kind: str
@@ -40,19 +31,23 @@ class Record(Value):
     typed_command: list[str] | None = None
     typed_cwd: str | None = None
 
-    def forget_typed_agent(self) -> None:
-        if self.typed_kind:
-            self.typed_kind = self.typed_command = self.typed_cwd = self.agent_session_id = None
-            self.prompt_sent = False
+    def without_typed_agent(self) -> "Record":
+        if not self.typed_kind:
+            return self
+        nobody = replace(self, typed_kind=None, typed_command=None, typed_cwd=None)
+        return replace(nobody, agent_session_id=None, prompt_sent=False)
 
-    def change(self, fields: dict[str, Any]) -> None:
+    def with_settings(self, fields: dict[str, Any]) -> "Record":
         """Labels are merged; an empty value removes a label or the resume command."""
-        labels = {key: value for key, value in (self.labels | fields.get("labels", {})).items() if value}
-        vars(self).update(fields, labels=labels)
-        self.resume_cmd = self.resume_cmd or None
+        try:
+            asked = _checked(vars(self) | {"labels": {}} | fields)
+        except ValueError as error:
+            raise InvalidInput(f"cannot change the session: {error}") from None
+        labels = {key: value for key, value in (self.labels | asked.labels).items() if value}
+        return replace(asked, labels=labels, resume_cmd=asked.resume_cmd or None)
 
 
-class Status(Value):
+class Status(Frozen):
     state: str = "running"  # `lost` is never written: it is `running` with no keeper
     stopping: bool = False
     pipe: bool = False
@@ -71,9 +66,16 @@ class Status(Value):
     requests: tuple[dict[str, Any], ...] = ()
     notice: str | None = None
     problem: str | None = None
+    input_at: int | None = None  # once the program has ended: the journal's offset at its last `send` or Enter
 
-    def for_next_keeper(self, *, pipe: bool) -> Status:
+    def for_next_keeper(self, *, pipe: bool) -> "Status":
         return Status(size=self.size, used_at=self.used_at, pipe=pipe)
+
+    def without_keeper(self) -> "Status":
+        """What still holds of it when no keeper is left to make it true."""
+        state = self.state if self.state != "running" else "stopped" if self.stopping else "lost"
+        gone = replace(self, state=state, pid=None, keeper_pid=None, tty=None, activity=None, foreground=None)
+        return replace(gone, attached=False, attached_tty=None, requests=())
 
 
 def dump_record(record: Record) -> bytes:
@@ -93,15 +95,17 @@ def load_record(data: bytes) -> Record:
     version = fields.pop("version", None)
     if isinstance(version, int) and version > VERSION:
         raise StorageError("its record was written by a newer dpty")
-    fields.setdefault("labels", {})
-    for key, kind in (_REQUIRED | _OPTIONAL).items():
-        value = fields.get(key)
-        if value is None and key in _OPTIONAL:
-            continue
-        parts = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-        if not isinstance(value, kind) or value == [] or not all(isinstance(part, str) for part in parts):
-            raise StorageError(f"its record is damaged (bad or missing {key})")
-    return Record(**fields)
+    try:
+        return _checked({"labels": {}} | fields)
+    except ValueError as error:
+        raise StorageError(f"its record is damaged ({error})") from None
+
+
+def _checked(fields: dict[str, Any]) -> Record:
+    record = build(Record, fields, keep_unknown=True)  # a newer dpty's fields must survive our saves
+    if not record.command or record.typed_command == []:
+        raise ValueError("bad or missing command")
+    return record
 
 
 def name_in(data: bytes) -> str | None:
@@ -121,8 +125,8 @@ def dump_status(status: Status) -> bytes:
 def load_status(data: bytes) -> Status:
     """A status that cannot be read is that of a session that was interrupted."""
     try:
-        status = Status(**json.loads(data))
-        status.size, status.requests = checks.check_size(*status.size), tuple(status.requests)
+        status = build(Status, dict(json.loads(data)))
+        checks.check_size(*status.size)
         return status if status.state in checks.STATUSES else Status()
     except (ValueError, TypeError, InvalidInput):
         return Status()
@@ -143,7 +147,7 @@ def _wrap(value: object) -> object:
     if isinstance(value, dict):
         return {key: _wrap(item) for key, item in value.items()}
     if isinstance(value, str) and value != value.encode(errors="replace").decode():
-        return {"hex": os.fsencode(value).hex()}
+        return {"hex": os.fsencode(checks.check_storable("the record", value)).hex()}
     return value
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import fcntl
 import os
+import shlex
 
 from dpty.errors import NotFound, StorageError
 from dpty.store import record as stored
@@ -93,8 +94,6 @@ class SessionFiles:
 
     def reference(self) -> str:
         """How to call the session in a message that may be pasted into a shell."""
-        import shlex  # needed on the way to a message only
-
         return shlex.quote(self.name())
 
     def save_record(self, record: Record) -> None:
@@ -102,16 +101,13 @@ class SessionFiles:
 
     def status(self) -> Status:
         """As it truly is, whatever a dead keeper last wrote."""
-        status = self.stored_status()
-        if status.state == "running" and not self.has_keeper():
-            status = self.stored_status()  # it may have ended properly since the first read
-            if status.state == "running" and not self.has_keeper():
-                status.state = "stopped" if status.stopping else "lost"
-        if status.state != "running":
-            status.pid = status.keeper_pid = status.tty = status.attached_tty = None
-            status.activity = status.foreground = None
-            status.attached, status.requests = False, ()
-        return status
+        for _ in range(2):  # its keeper may have ended properly just after the first read
+            status = self.stored_status()
+            if status.state != "running":
+                break
+            if self.has_keeper():
+                return status
+        return status.without_keeper()
 
     def stored_status(self) -> Status:
         return stored.load_status(self.folder.read(STATUS))

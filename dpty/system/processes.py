@@ -17,14 +17,16 @@ else:
 class Process:
     def __init__(self, pid: int) -> None:
         self.pid = pid
+        self._started_at: float | None = None
 
     def identity(self) -> str | None:
         """A string that no other process has, on this boot or another. None once it is dead."""
         return source.identity(self.pid)
 
     def started_at(self) -> float | None:
-        """Seconds since the epoch."""
-        return source.started_at(self.pid)
+        """Seconds since the epoch. Once known it is remembered, so that what a dead process left can be dated."""
+        self._started_at = self._started_at or source.started_at(self.pid)
+        return self._started_at
 
     def argv(self) -> list[str]:
         return source.argv(self.pid)

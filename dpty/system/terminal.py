@@ -9,12 +9,9 @@ import sys
 import termios
 
 from dpty import limits
+from dpty.values import Any
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    Size = tuple[int, int, int, int]  # columns, rows, and width and height in pixels
+Size = tuple[int, int, int, int]  # columns, rows, and width and height in pixels
 
 _IUTF8 = 0x4000  # on Linux and macOS alike; Python names it only from 3.13
 _INPUT, _OUTPUT, _CONTROL, _LOCAL, _CHARACTERS = 0, 1, 2, 3, 6

@@ -23,13 +23,14 @@ class Termination:
         self, find: Callable[[], list[Process]], timeout: float, *, is_shell: bool = False, spare: int = 0
     ) -> None:
         self._find, self._spared = find, {spare, os.getpid()}
-        self._began = time.monotonic()
+        self._began: float | None = None
         self._hang_up_at = 0 if is_shell else min(_HANG_UP_AFTER, timeout / 2)
         self.timeout = timeout
         self._targets: dict[int, tuple[str, set[int]]] = {}  # pid -> identity, signals sent
 
     def step(self) -> float | None:
         """Seconds until the next step, or None once they are all gone."""
+        self._began = self._began or time.monotonic()
         elapsed = time.monotonic() - self._began
         self._targets = {pid: each for pid, each in self._targets.items() if Process(pid).identity() == each[0]}
         if not self._targets or elapsed >= self.timeout:  # what they start to clean up is left to finish

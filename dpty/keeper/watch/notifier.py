@@ -9,6 +9,7 @@ import time
 
 from dpty.errors import LaunchFailed
 from dpty.keeper.loop import Timer
+from dpty.keeper.tasks import spawn
 from dpty.store.events import timestamp
 from dpty.system.commands import locate
 
@@ -16,6 +17,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from dpty.keeper.ledger import Ledger
     from dpty.keeper.loop import Loop
+    from dpty.store.record import Status
 
 _MOST_RUNNING, _MOST_SECONDS = 8, 30.0
 _REQUEST_SECONDS = 2.0  # what is being asked may follow the news that the agent is waiting
@@ -24,20 +26,22 @@ _REQUEST_SECONDS = 2.0  # what is being asked may follow the news that the agent
 class Notifier:
     def __init__(self, loop: Loop, ledger: Ledger) -> None:
         self._loop, self._ledger = loop, ledger
+        self._status = ledger.found_status
         self._running: dict[int, Timer] = {}
-        self._waiting = Timer(loop, lambda: self._run("waiting"))
+        self._waiting = Timer(loop, lambda: self.notify("waiting", self._status))
 
-    def notify(self, event: str) -> None:
-        self._waiting.cancel()
-        if self._ledger.setting("notify_cmd"):
-            if event == "waiting" and not self._ledger.status.requests:
-                self._waiting.start(_REQUEST_SECONDS)
-            else:
-                self._run(event)
+    def on_news(self, before: Status, status: Status) -> None:
+        self._status = status
+        if status.activity != "waiting":
+            self._waiting.cancel()
+        elif before.activity != "waiting" or (self._waiting.is_set and status.requests):
+            self._waiting.start(0 if status.requests else _REQUEST_SECONDS)
+        if (before.activity, status.activity) == ("working", "idle"):
+            self.notify("finished", status)
 
-    def on_request(self) -> None:
-        if self._waiting.is_set:
-            self._waiting.start(0)
+    def notify(self, event: str, status: Status) -> None:
+        if self._ledger.setting("notify_cmd") and not status.attached and len(self._running) < _MOST_RUNNING:
+            spawn(self._loop, self._run(event, status))
 
     def reap(self) -> None:
         for pid in [*self._running]:
@@ -47,11 +51,8 @@ class Notifier:
                 code = os.waitstatus_to_exitcode(status)
                 self._ledger.report("notify", f"notify_cmd ended with status {code}" if code else None)
 
-    def _run(self, event: str) -> None:
-        ledger, record, status = self._ledger, self._ledger.record, self._ledger.status
-        is_stale = event == "waiting" and status.activity != "waiting"
-        if status.attached or is_stale or len(self._running) >= _MOST_RUNNING:
-            return
+    async def _run(self, event: str, status: Status) -> None:
+        ledger, record = self._ledger, self._ledger.record
         details = {
             "event": event,
             "time": timestamp(time.time()),
@@ -65,24 +66,30 @@ class Notifier:
             "request": status.requests[-1] if status.requests else None,
         }
         command, env = ledger.setting("notify_cmd"), ledger.environment | {"DPTY_HOME": ledger.files.home}
-        command = [command[0].replace("~/", env.get("HOME", "~") + "/", command[0].startswith("~/")), *command[1:]]
-        reader, writer = os.pipe()
-        try:
-            os.set_blocking(writer, False)
-            os.write(writer, json.dumps(details).encode() + b"\n")
-            pid = os.posix_spawn(
-                locate(command, "/", env),
-                command,
-                env,
-                file_actions=[(os.POSIX_SPAWN_DUP2, reader, 0)],
-                setpgroup=0,
-                setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
-            )
+        try:  # behind the status on its way to the disk, which the command may well read
+            pid = await ledger.on_disk(lambda: _start(command, env, json.dumps(details).encode() + b"\n"))
         except (OSError, LaunchFailed) as error:
             ledger.report("notify", f"notify_cmd failed: {error}")
             return
-        finally:
-            os.close(reader)
-            os.close(writer)
         self._running[pid] = Timer(self._loop, lambda: os.killpg(pid, signal.SIGKILL))
         self._running[pid].start(_MOST_SECONDS)
+        self.reap()
+
+
+def _start(command: list[str], env: dict[str, str], details: bytes) -> int:
+    command = [command[0].replace("~/", env.get("HOME", "~") + "/", command[0].startswith("~/")), *command[1:]]
+    reader, writer = os.pipe()
+    try:
+        os.set_blocking(writer, False)
+        os.write(writer, details)
+        return os.posix_spawn(
+            locate(command, "/", env),
+            command,
+            env,
+            file_actions=[(os.POSIX_SPAWN_DUP2, reader, 0)],
+            setpgroup=0,
+            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
+        )
+    finally:
+        os.close(reader)
+        os.close(writer)

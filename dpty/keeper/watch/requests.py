@@ -6,22 +6,25 @@ Only `answer` with ALLOW ever approves. A deadline, an exit or a lost connection
 from __future__ import annotations
 
 import os
+import shlex
 import time
 
 from dpty import limits
 from dpty.errors import Conflict
 from dpty.keeper.loop import Timer
+from dpty.keeper.tasks import Turns, spawn
 from dpty.store.events import timestamp
+from dpty.values import Any
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Awaitable, Callable
 
     from dpty.keeper.ledger import Ledger
-    from dpty.keeper.loop import Loop
-    from dpty.keeper.watch.notifier import Notifier
+    from dpty.keeper.loop import Callback, Loop
+    from dpty.keeper.relay import Relay
 
-    Responder = Callable[[str, str | None], object]  # (verdict, why); raises Conflict if it cannot
+    Responder = Callable[[str, str | None], Awaitable[None]]  # (verdict, why); raises Conflict if it cannot
 
 ALLOW, DENY, EXPIRE = "approved", "denied", "expired"
 DENIED = "The user denied this request."
@@ -41,22 +44,32 @@ class Request:
         )
         self.respond = respond  # None if only someone attached can answer
         self.deadline: float | None = None
-        self.opened_at = time.monotonic()
 
 
 class Requests:
-    def __init__(self, loop: Loop, ledger: Ledger, notifier: Notifier) -> None:
-        self._ledger, self._notifier = ledger, notifier
+    def __init__(self, loop: Loop, ledger: Ledger, relay: Relay, on_change: Callback) -> None:
+        self._ledger, self._relay, self._on_change = ledger, relay, on_change
         self.open: list[Request] = []
         self.answered_at = 0.0
-        self._timer = Timer(loop, self._expire)
+        self._timer = Timer(loop, lambda: spawn(loop, self._expire()))
+        self._answering = Turns(loop)  # or two answers at once would press two keys
+
+    def listed(self) -> tuple[dict[str, Any], ...]:
+        return tuple(
+            {
+                "id": request.id,
+                "summary": request.summary,
+                "deadline": timestamp(request.deadline) if request.deadline else None,
+                "needs_attach": request.respond is None,
+            }
+            for request in self.open
+        )
 
     def add(self, summary: str, respond: Responder | None) -> Request:
         request = Request(self._ledger.record.id, summary, respond)
         self.open.append(request)
         self._ledger.event("request", request.summary, request=request.id)
         self.update_clocks()
-        self._notifier.on_request()
         return request
 
     def close(self, request: Request, outcome: str, reason: str) -> None:
@@ -69,43 +82,34 @@ class Requests:
         for request in [*self.open]:
             self.close(request, "closed", reason)
 
-    def answer(self, request_id: str, verdict: str, why: str | None) -> None:
-        request = next((request for request in self.open if request.id == request_id), None)
-        if request is None:
-            raise Conflict(f"request {request_id} is no longer open; see dpty requests")
-        if request.respond is None:
-            raise Conflict(f"request {request_id} needs an attach; run dpty attach {self._ledger.files.reference()}")
-        request.respond(verdict, why)
-        self.answered_at = time.monotonic()
-        self.close(request, verdict, EXPIRED if verdict == EXPIRE else why or request.summary)
+    async def answer(self, request_id: str, verdict: str, why: str | None) -> None:
+        async with self._answering:
+            request = next((request for request in self.open if request.id == request_id), None)
+            if request is None:
+                raise Conflict(f"request {request_id} is no longer open; see dpty requests")
+            if request.respond is None:
+                name = shlex.quote(self._ledger.record.name)
+                raise Conflict(f"request {request_id} needs an attach; run dpty attach {name}")
+            await request.respond(verdict, why)
+            self.answered_at = time.monotonic()
+            self.close(request, verdict, EXPIRED if verdict == EXPIRE else why or request.summary)
 
     def update_clocks(self) -> None:
-        status, allowed = self._ledger.status, self._ledger.setting("parked_deadline_ms") / 1000
-        for request in self.open:
-            if status.attached or not allowed or request.respond is None:
-                request.deadline = None
-            elif request.deadline is None:
-                request.deadline = time.time() + allowed
+        allowed = self._ledger.setting("parked_deadline_ms") / 1000
         self._timer.cancel()
         for request in self.open:
-            if request.deadline:
+            if self._relay.driver or not allowed or request.respond is None:
+                request.deadline = None
+            else:
+                request.deadline = request.deadline or time.time() + allowed
                 self._timer.within(request.deadline - time.time())
-        status.requests = tuple(
-            {
-                "id": request.id,
-                "summary": request.summary,
-                "deadline": timestamp(request.deadline) if request.deadline else None,
-                "needs_attach": request.respond is None,
-            }
-            for request in self.open
-        )
-        self._ledger.save_status()
+        self._on_change()
 
-    def _expire(self) -> None:
+    async def _expire(self) -> None:
         for request in [*self.open]:
             if request.deadline and request.deadline <= time.time():
                 try:
-                    self.answer(request.id, EXPIRE, None)
+                    await self.answer(request.id, EXPIRE, None)
                 except Conflict:
                     request.respond = None
         self.update_clocks()

@@ -8,14 +8,24 @@ import re
 from dpty import agents, limits
 from dpty.agents import foreground
 from dpty.system.processes import Process
+from dpty.values import Frozen, replace
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from dpty.agents.base import Agent
     from dpty.keeper.ledger import Ledger
+    from dpty.store.record import Record
 
 _INTERPRETERS = r"(python|perl|ruby|node|bash|sh)[\d.]*"
 _AGENT_FIELDS = ("typed_kind", "typed_command", "typed_cwd", "agent_session_id", "prompt_sent")
+
+
+class Job(Frozen):
+    """What is in a shell's foreground."""
+
+    pid: int
+    argv: list[str]
+    moved_to: str | None  # the shell's directory, if the record has another
 
 
 class ShellTracker:
@@ -25,48 +35,49 @@ class ShellTracker:
         self._ledger, self._pid = ledger, pid
         self.agent: Agent | None = None
         self.job_name: str | None = None
-        self._job: tuple[int, list[str]] | None = None
+        self._job: Job | None = None
         self._is_resuming = bool(ledger.record.typed_kind)
         self._identity: str | None = None  # of the agent that the record describes
-        # What the record said of each agent that left the foreground alive, as with Ctrl-Z, by pid.
-        self._suspended: dict[int, tuple[str | None, dict[str, object]]] = {}
+        # The record as it was for each agent that left the foreground alive, as with Ctrl-Z, by pid.
+        self._suspended: dict[int, tuple[str | None, Record]] = {}
 
     @property
     def agent_has_left(self) -> bool:
         return not (self.agent or self._is_resuming)
 
-    def follow(self, leader: int) -> bool:
+    def survey(self, leader: int) -> Job:
+        """Changes nothing, so another thread may call it."""
+        directory, known = foreground.shell_directory(leader, self._pid), self._ledger.record.cwd
+        has_moved = directory != known and directory != os.path.realpath(known)
+        return Job(pid=leader, argv=Process(leader).argv(), moved_to=directory if has_moved else None)
+
+    def follow(self, job: Job) -> bool:
         """Whether another job has come to the foreground."""
-        record, process = self._ledger.record, Process(leader)
-        directory = foreground.shell_directory(leader, self._pid)
-        if directory and directory != record.cwd and directory != os.path.realpath(record.cwd):
-            record.cwd = directory
-            self._ledger.save_record()
-        argv = process.argv()
-        if (leader, argv) == self._job:
+        if job.moved_to:
+            self._ledger.change(replace(self._ledger.record, cwd=job.moved_to))
+        before, self._job = self._job, job
+        if before and (job.pid, job.argv) == (before.pid, before.argv):
             return False
-        if self.agent and self._job:
-            self._set_aside(self._job[0])
-        self._job = (leader, argv)
-        self.job_name = _program_name(argv) if argv and leader != self._pid else None
+        if self.agent and before:
+            self._set_aside(before.pid)
+        self.job_name = _program_name(job.argv) if job.argv and job.pid != self._pid else None
         # Only the job's leader counts: an agent under, say, a sandbox must not be re-run without it.
-        agent = agents.identify(argv)
-        env = process.environ() if agent and agent.is_conversation(argv, False) else {}
+        agent, process = agents.identify(job.argv), Process(job.pid)
+        env = process.environ() if agent and agent.is_conversation(job.argv, False) else {}
         self.agent = agent if env else None
         if self.agent:
-            self._note(self.agent, process, argv, env)
+            self._note(self.agent, process, job.argv, env)
         return True
 
     def forget_agent(self) -> None:
-        record = self._ledger.record
-        if record.typed_kind:
-            self._ledger.event("agent", f"{record.typed_kind} left the foreground")
-            record.forget_typed_agent()
-            self._ledger.save_record()
-            self._ledger.save_typed_environment({})
+        ledger = self._ledger
+        if kind := ledger.record.typed_kind:
+            ledger.event("agent", f"{kind} left the foreground")
+            ledger.change(ledger.record.without_typed_agent())
+            ledger.change_typed_environment({})
 
     def _set_aside(self, pid: int) -> None:
-        self._suspended[pid] = (self._identity, {name: getattr(self._ledger.record, name) for name in _AGENT_FIELDS})
+        self._suspended[pid] = (self._identity, self._ledger.record)
         self._suspended = {pid: kept for pid, kept in self._suspended.items() if Process(pid).identity() == kept[0]}
 
     def _note(self, agent: Agent, process: Process, argv: list[str], env: dict[str, str]) -> None:
@@ -76,14 +87,19 @@ class ShellTracker:
         if is_known:
             return  # the record has the command as the user typed it
         program, arguments = agent.split(argv)
-        record.typed_kind, record.typed_command = agent.name, program + arguments
-        record.typed_cwd, record.prompt_sent = process.cwd() or record.cwd, False
-        record.agent_session_id = agent.chosen_conversation(agent.grammar.parse(arguments)) or None
-        was, fields = self._suspended.pop(process.pid, (None, {}))
-        if was == identity and fields.get("typed_kind") == agent.name:
-            vars(record).update(fields)
-        self._ledger.save_typed_environment(agents.without_markers(env))
-        self._ledger.save_record()
+        record = replace(
+            record,
+            typed_kind=agent.name,
+            typed_command=program + arguments,
+            typed_cwd=process.cwd() or record.cwd,
+            agent_session_id=agent.chosen_conversation(agent.grammar.parse(arguments)) or None,
+            prompt_sent=False,
+        )
+        was, earlier = self._suspended.pop(process.pid, (None, record))
+        if was == identity and earlier.typed_kind == agent.name:
+            record = replace(record, **{name: getattr(earlier, name) for name in _AGENT_FIELDS})
+        self._ledger.change_typed_environment(agents.without_markers(env))
+        self._ledger.change(record)
         self._ledger.event("agent", f"{agent.name} is in the foreground")
 
 

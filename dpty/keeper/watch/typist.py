@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import time
-from collections import deque
 
 from dpty import limits
 from dpty.errors import Conflict, DptyError, Ended, InvalidInput
-from dpty.keeper.loop import Timer
+from dpty.keeper.tasks import Turns, sleep
 from dpty.screen import keys
 from dpty.system import terminal
+from dpty.values import Frozen
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    from dpty.keeper.keeper import Keeper
+    from dpty.agents.base import Agent
+    from dpty.keeper.display import Display
+    from dpty.keeper.ledger import Ledger
+    from dpty.keeper.life import Life
+    from dpty.keeper.loop import Loop
+    from dpty.keeper.relay import Relay
     from dpty.keeper.server import Peer
-
-    Steps = Iterator[float]  # yields how long to pause
+    from dpty.keeper.watch.activity import Activity
+    from dpty.keeper.watch.requests import Requests
+    from dpty.keeper.watch.sight import View
+    from dpty.keeper.watch.watcher import Watcher
 
 _CHECK_SECONDS, _KEY_SECONDS = 0.02, 0.03
 _UNKNOWN_AGENT_DELAY, _PROGRAM_DELAY = 0.6, 0.05
@@ -27,129 +32,169 @@ _DIALOG_SECONDS = 1.0  # for one that has just been answered to leave the screen
 _EXPLAIN_SECONDS = _READ_SECONDS = 5.0
 
 
+def has_started(agent: Agent, view: View, activity: str | None, *, age: float, quiet_for: float) -> bool:
+    """Whether to type yet. An agent that is still starting drops what is typed, or turns its Enter into a newline.
+
+    `age` counts from its start or its last dialog. `quiet_for` counts from its last output, and is 0 before its first.
+    """
+    is_listening = view.accepts_paste and (activity or not agent.title_signs)
+    says_so = is_listening and activity and not (activity == "idle" and agent.says_idle_early)
+    is_quiet = quiet_for > (_QUIET_SECONDS if is_listening else _UNSURE_SECONDS)
+    return age > _START_SECONDS or bool((says_so or is_quiet) and view.text)  # a dialog may follow a blank screen
+
+
+class Reader(Frozen):
+    """Whatever will read what is typed."""
+
+    kind: str  # of the session
+    agent: Agent | None = None
+    is_cooked: bool = False  # the kernel gathers its input into lines
+    accepts_paste: bool = False
+    is_at_prompt: bool = False  # it is the session's own shell
+
+    @property
+    def is_agent(self) -> bool:
+        return self.agent is not None or self.kind not in ("shell", "process")
+
+
+def keystrokes(text: bytes, reader: Reader) -> tuple[bytes, float | None]:
+    """What to write, and how long after it has been read to press Enter. None is in the same burst."""
+    if reader.is_cooked and max(map(len, text.splitlines()), default=0) > terminal.LONGEST_COOKED_LINE:
+        most = terminal.LONGEST_COOKED_LINE
+        raise InvalidInput(f"the program reads by the line, and a terminal cuts those at {most} bytes; split it")
+    # A single line is typed, not pasted, so that `:wq` is still a command to vim.
+    is_pasted = reader.accepts_paste and bool(text) and (reader.is_agent or b"\n" in text or b"\r" in text)
+    data = keys.encode_paste(text) if is_pasted else text
+    if not text or reader.is_cooked or reader.is_at_prompt:
+        return data, None
+    # Any other program might take an Enter in the same burst for part of a paste.
+    return (
+        data,
+        reader.agent.enter_delay if reader.agent else _UNKNOWN_AGENT_DELAY if reader.is_agent else _PROGRAM_DELAY,
+    )
+
+
 class Typist:
-    def __init__(self, keeper: Keeper) -> None:
-        self._keeper, self._relay, self._watcher = keeper, keeper.relay, keeper.watcher
-        self._jobs: deque[tuple[Peer | None, Steps]] = deque()
-        self._timer = Timer(keeper.loop, self._advance)
-        self._ready_since = -1.0
+    def __init__(
+        self,
+        loop: Loop,
+        ledger: Ledger,
+        life: Life,
+        relay: Relay,
+        display: Display,
+        watcher: Watcher,
+        activity: Activity,
+        requests: Requests,
+    ) -> None:
+        self._loop, self._ledger, self._life, self._relay, self._display = loop, ledger, life, relay, display
+        self._watcher, self._activity, self._requests = watcher, activity, requests
+        self._turns = Turns(loop)
+        self._ready_since = -1.0  # the start of the agent that has been seen to be ready
 
-    def send(self, peer: Peer, text: bytes | None, enter: bool, names: list[str]) -> None:
+    async def send(self, peer: Peer, text: bytes | None, enter: bool, names: tuple[str, ...]) -> None:
         for name in names:
-            self._encode(name)
-        self._queue(peer, self._send(text, enter, names))
+            if not keys.is_key(name):
+                raise InvalidInput(f"unknown key {name[:40]!r}; use {keys.HELP}")
+        async with self._turns:
+            await self._send(peer, text, enter, names)
 
-    def explain(self, why: str) -> None:
+    async def explain(self, why: str) -> None:
         """Say why a dialog was refused, once the agent is back at its prompt."""
-
-        def steps() -> Steps:
-            began = time.monotonic()
-            while self._keeper.activity.now != "idle":
-                if time.monotonic() - began > _EXPLAIN_SECONDS:
-                    return
-                yield _CHECK_SECONDS
-            yield from self._send(why.encode(errors="replace"), True, [])
-
-        self._queue(None, steps())
-
-    def _queue(self, peer: Peer | None, steps: Steps) -> None:
-        self._jobs.append((peer, steps))
-        if len(self._jobs) == 1:
-            self._timer.start(0)
-
-    def _advance(self) -> None:
-        while self._jobs:
-            peer, steps = self._jobs[0]
+        async with self._turns:
+            patience = time.monotonic() + _EXPLAIN_SECONDS
+            while self._activity.now != "idle" and time.monotonic() < patience:
+                await sleep(self._loop, _CHECK_SECONDS)
             try:
-                pause = None if peer and peer.closed else next(steps, None)
-                if pause is not None:
-                    self._timer.start(pause)
-                    return
-                if peer:
-                    peer.send({})
-            except Exception as error:
-                if peer:
-                    peer.refuse(error if isinstance(error, DptyError) else DptyError(f"cannot send: {error!r}"))
-            self._jobs.popleft()
+                if self._activity.now == "idle":
+                    await self._send(None, why.encode(errors="replace"), True, ())
+            except DptyError:
+                pass  # the refusal itself has been made, and nobody is waiting to hear of this
 
-    def _send(self, text: bytes | None, enter: bool, names: list[str]) -> Steps:
+    async def _send(self, peer: Peer | None, text: bytes | None, enter: bool, names: tuple[str, ...]) -> None:
         patience = time.monotonic() + _DIALOG_SECONDS
-        while not self._is_ready(for_text=text is not None):
-            if self._watcher.shows_dialog and time.monotonic() > patience:
+        while not await self._is_ready(for_text=text is not None):
+            if self._activity.signs.shows_dialog and time.monotonic() > patience:
                 break
-            yield _CHECK_SECONDS
-        if text is not None:
-            yield from self._type(text, enter)
+            await self._pause(peer, _CHECK_SECONDS)
+        if text is None:
+            self._relay.note_input()
+        else:
+            await self._type(peer, text, enter)
         for at, name in enumerate(names):
             if at or text:
-                yield _KEY_SECONDS  # or Escape and a letter would read as Alt
-            self._relay.type(self._encode(name))
+                await self._pause(peer, _KEY_SECONDS)  # or Escape and a letter would read as Alt
+            self._press(await self._encode(name))
         self._watcher.on_output()
 
-    def _type(self, text: bytes, enter: bool) -> Steps:
-        relay, run, agent = self._relay, self._relay.run, self._watcher.agent
-        if not run:
+    async def _type(self, peer: Peer | None, text: bytes, enter: bool) -> None:
+        relay = self._relay
+        accepts_paste, enter_key = await self._display.ask(
+            lambda screen: (keys.accepts_paste(screen), keys.encode_key(screen, "enter")), (False, b"\r")
+        )
+        if not (run := relay.run):
             raise Ended("the program ended before anything was typed; see dpty events")
         self._refuse_if_asking("nothing was typed", enter=enter)
         if relay.inlet.size + len(text) > limits.INPUT_BYTES:
             raise Conflict("the program has yet to read its earlier input; wait, or send less")
-        is_cooked, pastes = terminal.is_cooked(run.output), relay.recorder.ask(keys.accepts_paste, False)
-        if is_cooked and max(map(len, text.splitlines()), default=0) > terminal.LONGEST_COOKED_LINE:
-            most = terminal.LONGEST_COOKED_LINE
-            raise InvalidInput(f"the program reads by the line, and a terminal cuts those at {most} bytes; split it")
-        kind = self._keeper.ledger.record.kind
-        is_agent = agent is not None or kind not in ("shell", "process")
-        # A single line is typed, not pasted, so that `:wq` is still a command to vim.
-        is_pasted = pastes and bool(text) and (is_agent or b"\n" in text or b"\r" in text)
-        relay.inlet.write(keys.encode_paste(text) if is_pasted else text)
+        kind, agent = self._ledger.record.kind, self._watcher.agent
+        is_at_prompt = kind == "shell" and run.foreground() == run.pid and not agent
+        is_cooked = terminal.is_cooked(run.ends.output)
+        reader = Reader(
+            kind=kind, agent=agent, is_cooked=is_cooked, accepts_paste=accepts_paste, is_at_prompt=is_at_prompt
+        )
+        data, enter_delay = keystrokes(text, reader)
+        relay.note_input()
+        relay.inlet.write(data)
         if not enter:
             return
-        is_at_prompt = kind == "shell" and run.foreground() == run.pid and not agent
-        if text and not (is_cooked or is_at_prompt):  # an Enter in the same burst would be taken as pasted
+        if enter_delay is not None:
             patience = time.monotonic() + _READ_SECONDS
-            while relay.run is run and (relay.inlet.size or (run.unread_input() and time.monotonic() < patience)):
-                yield _CHECK_SECONDS
-            yield agent.enter_delay if agent else _UNKNOWN_AGENT_DELAY if is_agent else _PROGRAM_DELAY
+            while relay.run is run and (
+                relay.inlet.size or (terminal.unread(run.ends.theirs[0]) and time.monotonic() < patience)
+            ):
+                await self._pause(peer, _CHECK_SECONDS)
+            await self._pause(peer, enter_delay)
+            enter_key = await self._encode("enter")
+            await self._watcher.look()
             if relay.run is not run:
                 raise Ended("the program ended before Enter was pressed; see dpty events")
             self._refuse_if_asking("the text was typed, but not Enter", enter=True)
-        relay.type(self._encode("enter"))
-        if is_agent or self._keeper.activity.now:
-            self._keeper.activity.expect_work()
+        self._press(enter_key)
+        if reader.is_agent or self._activity.now:
+            self._activity.expect_work()
 
-    def _is_ready(self, *, for_text: bool) -> bool:
-        """An agent that is still starting drops what is typed, or turns its Enter into a newline."""
-        keeper, watcher, now = self._keeper, self._watcher, time.monotonic()
-        keeper.require_running()
-        if not self._relay.run:
-            return False  # between restarts
-        watcher.look()
-        if for_text and watcher.shows_dialog:
-            return False
-        if not for_text or not watcher.agent or self._ready_since == watcher.agent_started_at:
+    async def _is_ready(self, *, for_text: bool) -> bool:
+        watcher = self._watcher
+        await watcher.look()
+        self._life.require_running(self._ledger.record.name)
+        signs, started_at, now = self._activity.signs, watcher.agent_started_at, time.monotonic()
+        if not self._relay.run or (for_text and signs.shows_dialog):
+            return False  # between restarts, or at a dialog that may be about to go
+        if not for_text or not watcher.agent:
             return True
-        agent, activity = watcher.agent, keeper.activity.now
-        is_listening = self._relay.recorder.ask(keys.accepts_paste, False) and (activity or not agent.title_signs)
-        says_so = is_listening and activity and not (activity == "idle" and agent.says_idle_early)
-        quiet = _QUIET_SECONDS if is_listening else _UNSURE_SECONDS
-        is_quiet = watcher.agent_started_at < watcher.output_at < now - quiet
-        is_overdue = now - max(watcher.agent_started_at, watcher.dialog_shown_until) > _START_SECONDS
-        if is_overdue or ((says_so or is_quiet) and not watcher.is_blank):  # a dialog may follow a blank screen
-            self._ready_since = watcher.agent_started_at
-        return self._ready_since == watcher.agent_started_at
+        age = now - max(started_at, signs.dialog_until)
+        quiet_for = now - watcher.output_at if watcher.output_at > started_at else 0
+        if has_started(watcher.agent, watcher.view, self._activity.now, age=age, quiet_for=quiet_for):
+            self._ready_since = started_at
+        return self._ready_since == started_at
 
     def _refuse_if_asking(self, outcome: str, *, enter: bool) -> None:
-        keeper = self._keeper
-        self._watcher.look()
-        if keeper.requests.open or keeper.activity.now == "asking":
+        if self._requests.open or self._activity.now == "asking":
             raise Conflict(f"a permission request is open, so {outcome}; see dpty requests")
-        if enter and self._watcher.shows_dialog:
+        if enter and self._activity.signs.shows_dialog:
             raise Conflict(f"the agent shows a dialog that Enter would answer, so {outcome}; attach, or use send -k")
 
-    def _encode(self, name: str) -> bytes:
-        code = (
-            self._relay.recorder.ask(lambda screen: keys.encode_key(screen, name), None) if keys.is_key(name) else None
-        )
+    async def _pause(self, peer: Peer | None, seconds: float) -> None:
+        await sleep(self._loop, seconds)
+        if peer and peer.gone.is_done:
+            raise Conflict("the sender has gone, so nothing more was typed")
+
+    async def _encode(self, name: str) -> bytes:
+        code = await self._display.ask(lambda screen: keys.encode_key(screen, name), None)
         if code is None:
-            raise InvalidInput(f"unknown key {name[:40]!r}; use {keys.HELP}")
+            raise Conflict(f"the screen model has failed, so {name} cannot be pressed; see dpty doctor")
         return code
+
+    def _press(self, code: bytes) -> None:
+        self._relay.type(code)
+        self._watcher.on_keys(code)

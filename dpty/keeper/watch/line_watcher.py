@@ -1,48 +1,35 @@
-"""A program on pipes that carry JSON lines: its stderr, its permission requests, and lines sent to it."""
+"""Permission requests and turns in the JSON lines that pass to and from a program on pipes."""
 
 from __future__ import annotations
 
-import os
-
-from dpty import limits
 from dpty.agents import line_protocols
 from dpty.errors import Conflict
 from dpty.keeper.watch.requests import ALLOW, DENIED, DENY, EXPIRED
 from dpty.protocol import LineSplitter
-from dpty.store import journal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from dpty.keeper.keeper import Keeper
-    from dpty.keeper.run import Run
-    from dpty.keeper.watch.requests import Request
+    from dpty.keeper.relay import Relay
+    from dpty.keeper.watch.activity import Activity
+    from dpty.keeper.watch.requests import Request, Requests
+    from dpty.store import journal
 
 _REMEMBERED = 1024  # settled requests, so that a late answer can be refused
 _MARKS = (*line_protocols.MARKS, *line_protocols.TURN_MARKS)
 
 
-class PipeMode:
-    def __init__(self, keeper: Keeper) -> None:
-        self._keeper, self._relay, self._requests = keeper, keeper.relay, keeper.requests
+class LineWatcher:
+    def __init__(self, relay: Relay, activity: Activity, requests: Requests) -> None:
+        self._relay, self._activity, self._requests = relay, activity, requests
         self._lines = LineSplitter()
         self._open: dict[str, tuple[Request, int, bytes]] = {}  # by key, with each line and where it ends
         self._settled: dict[str, None] = {}
-        ledger = keeper.ledger
-        folder = ledger.files.folder.child(journal.STDERR, create=True)
-        self.stderr = journal.Writer(folder, ledger.setting("journal_max_bytes") // 8, (80, 24))
 
-    def connect(self, run: Run) -> None:
-        self._lines = LineSplitter()
-        if run.errors is not None:
-            self._keeper.loop.readers[run.errors] = lambda: self._read_errors(run)
+    @property
+    def is_mid_line(self) -> bool:
+        return self._lines.is_mid_line
 
-    def disconnect(self, run: Run) -> None:
-        for _ in range(16):
-            self._read_errors(run)
-        self._keeper.loop.forget(run.errors or -1)
-        if self._lines.is_mid_line:  # or the next run's first line would be joined to it
-            self._relay.recorder.record(b"\n", False)
-            self._relay.recorder.settle()
+    def on_exit(self) -> None:
         for key in [*self._open]:
             self._settle(key, "the program ended")
 
@@ -60,8 +47,6 @@ class PipeMode:
 
     def send(self, line: bytes) -> None:
         """One line, without its newline."""
-        if self._relay.inlet.size > limits.INPUT_BYTES + limits.MIB or not self._relay.run:
-            raise Conflict("the program is not reading its input just now; try again")
         message = line_protocols.parse(line)
         key = line_protocols.answered_in(message)
         if key in self._open:
@@ -70,13 +55,13 @@ class PipeMode:
             raise Conflict(f"request {key} is no longer open, so its answer was dropped")
         self._relay.inlet.write(line + b"\n")
         if line_protocols.starts_turn(message) and not self._open:
-            self._keeper.activity.set("working")
+            self._activity.set("working")
 
     def _on_line(self, line: bytes, end: int) -> None:
         message = line_protocols.parse(line)
         if asked := line_protocols.request_in(message):
 
-            def respond(verdict: str, why: str | None) -> None:
+            async def respond(verdict: str, why: str | None) -> None:
                 if verdict == ALLOW and asked.allow is None:
                     raise Conflict("this request offers no way to allow it just once; answer it from a client")
                 refusal = asked.refusal(why or DENIED) if verdict == DENY else asked.error(EXPIRED)
@@ -86,11 +71,11 @@ class PipeMode:
             self._settle(asked.key, "asked again")
             self._settled.pop(asked.key, None)
             self._open[asked.key] = (self._requests.add(asked.summary, respond), end, line)
-            self._keeper.activity.set("asking")
+            self._activity.set("asking")
         elif key := line_protocols.withdrawn_in(message):
             self._settle(key, "withdrawn by the agent")
         elif line_protocols.ends_turn(message) and not self._open:
-            self._keeper.activity.set("idle")
+            self._activity.set("idle")
 
     def _settle(self, key: str, reason: str | None) -> None:
         """With no reason, the caller closes the request."""
@@ -103,15 +88,4 @@ class PipeMode:
         if reason:
             self._requests.close(request, "closed", reason)
         if not self._open and self._relay.run:
-            self._keeper.activity.set("working")
-
-    def _read_errors(self, run: Run) -> None:
-        assert run.errors is not None
-        try:
-            data = os.read(run.errors, 65536)
-        except BlockingIOError:
-            return
-        if data:
-            self._keeper.ledger.attempt("stderr", "cannot journal stderr", lambda: self.stderr.append(data))
-        else:
-            self._keeper.loop.forget(run.errors)
+            self._activity.set("working")

@@ -1,0 +1,186 @@
+"""A recorder that also keeps the screen model, on the same thread and in the same order as the journal.
+
+The model's lag
+---------------
+
+The journal is always written at once. The model need not be: while a terminal is attached, that terminal answers the
+program's queries, so nobody needs the model until somebody asks it something. In a flood, feeding it would take a core
+from the relay. So a flood's batches are only journaled, and `_lag` counts the journaled bytes that the model has yet to
+see. It reads them back from the journal a piece at a time when the flood pauses, and all at once before any question,
+resize or batch whose queries are ours to answer.
+
+That only works while the journal still holds those bytes. So the lag never exceeds half of the journal's cap, there is
+none at all under a cap so small that one batch could push unseen bytes out, and none after a failed write.
+"""
+
+from __future__ import annotations
+
+from dpty.keeper.checkpoints import Checkpoints
+from dpty.keeper.loop import Timer
+from dpty.keeper.recorder import BATCH_BYTES, BATCH_SECONDS, Recorder
+from dpty.limits import MIB
+from dpty.screen.restore import restore
+from dpty.store import journal
+from dpty.store.screen import GuardedScreen, between_runs
+from dpty.system import libc
+from dpty.values import TypeVar
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+
+    from dpty.keeper.ledger import Ledger
+    from dpty.keeper.loop import Loop
+    from dpty.keeper.recorder import OnRecorded
+    from dpty.keeper.tasks import Future
+    from dpty.screen.model import Screen
+    from dpty.system.terminal import Size
+
+T = TypeVar("T")
+
+_MOST_LAG_BYTES, _SMALLEST_CAP_FOR_LAG, _CATCH_UP_BYTES = 32 * MIB, 2 * MIB, 512 * 1024
+_IDLE_SECONDS = 1.0
+_IDLE_WORK_BYTES = 32 * 1024  # less output than this is not worth compressing
+
+
+class Display(Recorder):
+    def __init__(self, loop: Loop, ledger: Ledger, size: Size, on_recorded: OnRecorded) -> None:
+        folder = ledger.files.folder
+        self._model = GuardedScreen(folder, size[:2], ledger.setting("scrollback_lines"))
+        # Output that crashed the last keeper would crash this one too.
+        super().__init__(loop, ledger, size[:2], 0 if ledger.follows_crash else self._model.load(), on_recorded)
+        self.size = size
+        self.title = self._model.use(lambda screen: screen.title, None)
+        self._checkpoints = Checkpoints(folder, self._journal, self._max_bytes)
+        self._most_lag = min(self._max_bytes // 2, _MOST_LAG_BYTES) if self._max_bytes >= _SMALLEST_CAP_FOR_LAG else 0
+        self._lag = 0
+        self._tidied_at: int | None = None  # the journal's end when the scrollback was last compressed
+        self._catch_up_timer, self._idle_timer = Timer(loop, self._catch_up_a_little), Timer(loop, self._on_idle)
+
+    @property
+    def is_faithful(self) -> bool:
+        """False once the model has failed, since it may then differ from what the program drew."""
+        return not self._model.failure
+
+    def ask(self, question: Callable[[Screen], T], otherwise: T, *, reads_history: bool = False) -> Future[T]:
+        """Put a question to the up-to-date model, and again to its replacement if it fails."""
+
+        def answer() -> T:
+            self._show(b"", 0)
+            failures = self._model.failures
+            found = self._use(question, otherwise)
+            self._tidied_at = None if reads_history else self._tidied_at
+            return self._use(question, otherwise) if self._model.failures > failures else found
+
+        return self._run(answer)
+
+    def take_signals(self) -> list[tuple[str, str]]:
+        """Safe while the worker is adding more."""
+        signals = self._model.screen.signals
+        return [signals.popleft() for _ in range(len(signals))]
+
+    def resize(self, size: Size) -> Future[bytes]:
+        """Gives the size report, if the program has asked for those."""
+        is_news, self.size = size[:2] != self.size[:2] or self.head == 0, size
+        self._run(lambda: self._show(b"", 0))
+        if is_news:
+            self.mark(size=size[:2])
+        return self.ask(lambda screen: screen.resize(*size), b"", reads_history=True)
+
+    def begin_run(self, why: str) -> Future[bytes]:
+        """Note a restart. Gives what a terminal should be sent."""
+
+        def draw(screen: Screen) -> bytes:
+            screen.feed(between := between_runs(screen, why))
+            return between
+
+        drawn = self.ask(draw, b"")
+        self.mark(restart=why)
+        return drawn
+
+    def paint(self, write: Callable[[bytes], object]) -> Future[bytes]:
+        """Gives `write` the restore sequence, each piece as it is made. It stops short if the model fails."""
+
+        def in_pieces() -> bytes:
+            self._show(b"", 0)
+            if ready := self._checkpoints.current():
+                return ready
+            self._tidied_at = None
+            pieces: Iterator[bytes] = self._use(restore, iter(()))
+            while (piece := self._use(lambda _screen: next(pieces, None), None)) is not None:
+                self._loop.from_thread(write, piece)
+            return b""
+
+        return self._run(in_pieces)
+
+    async def save(self) -> None:
+        await self.ask(self._checkpoints.save, None)
+        await super().save()
+
+    def _run(self, job: Callable[[], T]) -> Future[T]:
+        self.flush()
+        self._idle_timer.within(_IDLE_SECONDS)
+        return self._worker.run(job)
+
+    def _on_absorbed(self, batch: bytes, done: Future[bytes]) -> None:
+        self._idle_timer.start(_IDLE_SECONDS)
+        if self._lag:
+            self._catch_up_timer.start(BATCH_SECONDS if len(batch) >= BATCH_BYTES else 0)
+        super()._on_absorbed(batch, done)
+
+    def _catch_up_a_little(self) -> None:
+        if self._lag and not self._worker.unfinished:
+            done = self._worker.run(lambda: self._show(b"", self._lag - _CATCH_UP_BYTES))
+            done.then(lambda: self._on_absorbed(b"", done))
+
+    def _on_idle(self) -> None:
+        is_attached = not self._answering
+        self._worker.run(lambda: self._tidy(is_attached))
+
+    # On the worker's thread
+
+    def _absorb(self, batch: bytes, answering: bool) -> bytes:
+        may_lag = self._most_lag if len(batch) >= BATCH_BYTES else self._lag - _CATCH_UP_BYTES
+        is_journaled = self._append(batch)
+        replies = self._show(batch, may_lag if is_journaled and not answering else 0)
+        return replies if answering else b""
+
+    def _show(self, batch: bytes, may_lag: int) -> bytes:
+        """Bring the model to within `may_lag` bytes of the journal, which ends with `batch`. Returns the replies to
+        the batch's own queries: those in the bytes that it lagged by were seen by a terminal."""
+        end, may_lag = self._journal.end, max(0, may_lag)
+        shown_to, goal = end - len(batch) - self._lag, end - (may_lag or len(batch))
+        self._lag = 0
+        if shown_to == end or self._model.has_given_up:
+            return b""
+
+        def show(screen: Screen) -> bytes:
+            for entry in journal.read(self._journal.folder, shown_to, goal) if goal > shown_to else ():
+                screen.feed(entry.data)
+            replies = b"" if may_lag else screen.feed(batch)
+            self.title, self._lag = screen.title, min(may_lag, end - shown_to)
+            if not self._lag:
+                self._checkpoints.during_output(screen)
+            return replies
+
+        return self._use(show, b"", sound_to=shown_to)
+
+    def _use(self, action: Callable[[Screen], T], otherwise: T, *, sound_to: int | None = None) -> T:
+        model, failures = self._model, self._model.failures
+        result = model.use(action, otherwise, sound_to=sound_to)
+        if model.failures > failures:
+            self._lag = 0
+            model.use(lambda screen: screen.resize(*self._journal.size), b"")
+            model.use(self._checkpoints.save, None)  # so that nobody replays what did it
+        if model.failure and "screen" not in self._ledger.problems:
+            problem = f"the screen model failed ({model.failure}), so the screen may be inexact"
+            self._loop.from_thread(self._ledger.report, "screen", problem)
+        return result
+
+    def _tidy(self, is_attached: bool) -> None:
+        self._show(b"", 0)
+        has_saved = self._use(lambda screen: self._checkpoints.when_idle(screen, attached=is_attached), False)
+        if has_saved or self._tidied_at is None or self._journal.end - self._tidied_at > _IDLE_WORK_BYTES:
+            self._use(lambda screen: screen.compress(), None)
+            self._tidied_at = self._journal.end
+        libc.give_back_memory()

@@ -1,0 +1,125 @@
+"""What a session on a terminal and a session on pipes have in common, and what each must say for itself."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from dpty import messages
+from dpty.keeper.follower import Follower
+from dpty.keeper.relay import Relay
+from dpty.keeper.watch.activity import Activity
+from dpty.keeper.watch.requests import Requests
+from dpty.keeper.watch.watcher import Watcher
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from dpty.keeper.ledger import Ledger
+    from dpty.keeper.life import Life
+    from dpty.keeper.loop import Callback, Loop
+    from dpty.keeper.recorder import Recorder
+    from dpty.keeper.run import Ends, Run
+    from dpty.keeper.server import Peer
+    from dpty.keeper.watch.sight import Sight, View
+    from dpty.store.journal import Entry
+    from dpty.system.terminal import Size
+
+
+class Mode:
+    """`on_change` is called after anything that the session's status is derived from may have changed."""
+
+    def __init__(self, loop: Loop, ledger: Ledger, life: Life, order: messages.Order, on_change: Callback) -> None:
+        self._loop, self._ledger, self._life, self._on_change = loop, ledger, life, on_change
+        self.recorder = self._make_recorder(order.size or (*ledger.found_status.size, 0, 0))
+        self.relay = Relay(loop, ledger, self.recorder, self._on_attachment)
+        self.activity = Activity(loop, on_change)
+        self.requests = Requests(loop, ledger, self.relay, on_change)
+        self.watcher = Watcher(loop, ledger, self.relay, self.activity, self._view, self._on_sight)
+
+    @property
+    def size(self) -> Size:
+        raise NotImplementedError
+
+    @property
+    def title(self) -> str | None:
+        return None
+
+    # The program
+
+    def open_ends(self) -> Ends:
+        raise NotImplementedError
+
+    def connect(self, run: Run, reason: str, *, is_prompted: bool) -> None:
+        """`reason` is why there is a new run, unless it is the first."""
+        self.relay.connect(run)
+        self.watcher.begin(run)
+        if is_prompted:
+            self.activity.expect_work()
+
+    async def disconnect(self) -> None:
+        self.relay.disconnect()
+        await self.recorder.settled()
+        self.requests.close_all("the program ended")
+        self.activity.set(None)
+
+    def was_quit(self, exit_code: int) -> bool:
+        """Whether a status other than 0 was the user's doing."""
+        return False
+
+    async def save(self) -> None:
+        await self.recorder.save()
+
+    async def start_again_on_disk(self) -> None:
+        """For when the journal has been deleted."""
+        await self.recorder.start_again_on_disk()
+
+    # The clients
+
+    async def attach(self, peer: Peer, request: messages.Attach) -> None:
+        raise NotImplementedError
+
+    def fit_terminal(self) -> None:
+        """The attached terminal's size may have changed."""
+
+    async def follow(self, peer: Peer, request: messages.Follow) -> None:
+        raise NotImplementedError
+
+    async def send(self, peer: Peer, request: messages.Send, body: bytes) -> None:
+        raise NotImplementedError
+
+    async def text(self, request: messages.Screen) -> str:
+        return ""
+
+    async def hook(self, peer: Peer, request: messages.Hook) -> None:
+        peer.send(messages.HookAnswer())
+
+    def tell_followers(self) -> None:
+        """Once the status is saved, so that a script which waits and then looks sees what it waited for."""
+        if followers := [client for client in self.relay.clients if isinstance(client, Follower)]:
+            activity = "waiting" if self.requests.open else self.activity.for_waiters
+            saved = self._ledger.saved()
+            for follower in followers:
+                saved.then(partial(follower.tell, activity))
+
+    def _add_follower(self, peer: Peer, request: messages.Follow, first: messages.Following) -> Follower:
+        peer.send(first)
+        self.relay.add(follower := Follower(self.relay, self.recorder, peer, request))
+        self.tell_followers()
+        return follower
+
+    # From the parts
+
+    def _make_recorder(self, size: Size) -> Recorder:
+        raise NotImplementedError
+
+    def _on_recorded(self, entry: Entry, replies: bytes) -> None:
+        self.relay.on_recorded(entry, replies)
+        self.watcher.on_output()
+
+    def _on_attachment(self) -> None:
+        self.requests.update_clocks()
+
+    async def _view(self, *, with_text: bool) -> View:
+        raise NotImplementedError
+
+    def _on_sight(self, sight: Sight) -> None:
+        """The watcher has had a look."""

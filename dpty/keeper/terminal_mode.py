@@ -1,0 +1,164 @@
+"""A program on a pseudo-terminal: its screen, the terminals that attach to it, and typing into it."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from dpty import limits, messages
+from dpty.errors import Conflict, InvalidInput
+from dpty.keeper.display import Display
+from dpty.keeper.loop import Timer
+from dpty.keeper.mode import Mode
+from dpty.keeper.run import Ends, Run
+from dpty.keeper.tasks import sleep
+from dpty.keeper.viewer import Viewer
+from dpty.keeper.watch.activity import was_quit
+from dpty.keeper.watch.dialogs import Dialogs
+from dpty.keeper.watch.sight import Sight, View
+from dpty.keeper.watch.typist import Typist
+from dpty.screen import keys, restore
+from dpty.system import terminal
+from dpty.system.processes import Process
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from dpty.keeper.ledger import Ledger
+    from dpty.keeper.life import Life
+    from dpty.keeper.loop import Callback, Loop
+    from dpty.keeper.server import Peer
+    from dpty.screen.model import Screen
+
+_AWAIT_TERMINAL_SECONDS = 2.0
+_REDRAW_SECONDS = 0.05
+
+
+class TerminalMode(Mode):
+    recorder: Display
+
+    def __init__(self, loop: Loop, ledger: Ledger, life: Life, order: messages.Order, on_change: Callback) -> None:
+        super().__init__(loop, ledger, life, order, on_change)
+        display, relay = self.recorder, self.relay
+        self._typist = Typist(loop, ledger, life, relay, display, self.watcher, self.activity, self.requests)
+        self._dialogs = Dialogs(loop, relay, display, self.watcher, self._typist, self.activity, self.requests)
+        self._has_connected = False
+        if order.await_terminal:
+            relay.await_terminal()
+            Timer(loop, relay.stop_awaiting).start(_AWAIT_TERMINAL_SECONDS)
+
+    @property
+    def size(self) -> terminal.Size:
+        return self.recorder.size
+
+    @property
+    def title(self) -> str | None:
+        return self.recorder.title
+
+    def open_ends(self) -> Ends:
+        ours, theirs = os.openpty()
+        terminal.set_size(ours, self.size)
+        terminal.erase_whole_characters(theirs)
+        return Ends(input=ours, output=ours, theirs=(theirs, theirs, theirs), tty=os.ttyname(theirs))
+
+    def connect(self, run: Run, reason: str, *, is_prompted: bool) -> None:
+        if reason:
+            between = self.recorder.begin_run(reason)
+            for viewer in self._viewers():
+                viewer.insert(between)
+        if not self._has_connected:  # the saved screen has the size of the last keeper's
+            self._has_connected = True
+            self.recorder.resize(self.size)
+        super().connect(run, reason, is_prompted=is_prompted)
+
+    def was_quit(self, exit_code: int) -> bool:
+        now, is_agent = time.monotonic(), self.watcher.agent and self._ledger.record.kind != "shell"
+        return bool(is_agent) and was_quit(exit_code, now - self.relay.typed_at, now - self.activity.signs.dialog_until)
+
+    async def attach(self, peer: Peer, request: messages.Attach) -> None:
+        relay, run = self.relay, self.relay.run
+        if peer.fd is None or not os.isatty(peer.fd):
+            raise InvalidInput("attaching needs a terminal; use dpty logs or dpty send")
+        if run and os.fstat(peer.fd).st_rdev == os.fstat(run.ends.theirs[0]).st_rdev:
+            raise Conflict("this terminal is that session's own; detach first")
+        viewer = Viewer(self._loop, relay, self.recorder, peer, request, self._on_keys)
+        relay.add(viewer)  # first, so that whatever fails now, its descriptor is released
+        if not viewer.read_only:
+            relay.replace_driver()
+            self._resize(terminal.size(viewer.fd))
+        viewer.paint()
+        viewer.listen(True)
+        if not viewer.read_only:
+            relay.attach(viewer, "a terminal attached")
+        if run and not self.recorder.is_faithful:  # programs redraw only for a real change of size
+            terminal.set_size(run.ends.output, (self.size[0] - 1, *self.size[1:]))
+            await sleep(self._loop, _REDRAW_SECONDS)
+            if relay.run is run:
+                terminal.set_size(run.ends.output, self.size)
+
+    def fit_terminal(self) -> None:
+        if isinstance(self.relay.driver, Viewer):
+            self._resize(terminal.size(self.relay.driver.fd))
+            self._on_change()
+
+    async def follow(self, peer: Peer, request: messages.Follow) -> None:
+        def look(screen: Screen) -> tuple[str, bool]:
+            return restore.text(screen, unwrap=True), screen.terminal.on_alternate_screen
+
+        text: str | None = None
+        is_full_screen, input_at = False, self.relay.input_at
+        if request.screen:
+            text, is_full_screen = await self.recorder.ask(look, ("", False))
+        else:
+            await self.recorder.settled()
+        first = messages.Following(at=self.recorder.end, screen=text, input_at=input_at, full_screen=is_full_screen)
+        self._add_follower(peer, request, first)
+
+    async def send(self, peer: Peer, request: messages.Send, body: bytes) -> None:
+        await self._typist.send(peer, body if request.text else None, request.enter, request.keys)
+
+    async def text(self, request: messages.Screen) -> str:
+        def read(screen: Screen) -> str:
+            return restore.text(screen, scrollback=request.scrollback, ansi=request.ansi, unwrap=request.unwrap)
+
+        return await self.recorder.ask(read, "", reads_history=request.scrollback)
+
+    async def hook(self, peer: Peer, request: messages.Hook) -> None:
+        agent = await self.watcher.agent_above(Process(peer.pid))
+        if agent and (summary := agent.hook_request(request.payload)):
+            self._dialogs.on_hook(agent, peer, summary)
+        else:
+            await super().hook(peer, request)
+
+    def _viewers(self) -> list[Viewer]:
+        return [client for client in self.relay.clients if isinstance(client, Viewer)]
+
+    def _resize(self, size: terminal.Size | None) -> None:
+        if size and size != self.size:
+            self.recorder.resize(size)
+            if self.relay.run:
+                terminal.set_size(self.relay.run.ends.output, size)
+
+    def _on_keys(self, data: bytes) -> None:
+        if self.relay.type(data):
+            self.relay.note_input()
+        self.watcher.on_keys(data)
+
+    def _make_recorder(self, size: terminal.Size) -> Display:
+        return Display(self._loop, self._ledger, size, self._on_recorded)
+
+    async def _view(self, *, with_text: bool) -> View:
+        def look(screen: Screen) -> tuple[str, bool]:
+            return restore.text(screen), keys.accepts_paste(screen)
+
+        text, accepts_paste = await self.recorder.ask(look, ("", False)) if with_text else ("", False)
+        return View(text=text, accepts_paste=accepts_paste, title=self.title, signals=(*self.recorder.take_signals(),))
+
+    def _on_sight(self, sight: Sight) -> None:
+        for source, text in sight.view.signals:
+            if source == "notification" and not self.relay.driver:
+                self._ledger.event("notification", text[: limits.TEXT_CHARACTERS])
+        for activity in self.activity.read(sight):
+            self.activity.set(activity)
+            self._dialogs.on_activity()
+        self._dialogs.review(sight)
+        self._on_change()
