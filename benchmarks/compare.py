@@ -1,7 +1,8 @@
 """dpty beside tmux, GNU screen, zellij and dtach, on the same work, interleaved in one run.
 
-Usage: python benchmarks/compare.py [--rounds N] [--peers tmux,dtach] [PART...]
-The parts are echo, interrupt, throughput, commands, memory, loss and logs; the default is all of them.
+Usage: python benchmarks/compare.py [--rounds N] [--peers tmux,dtach] [--baseline DPTY] [PART...]
+The parts are echo, interrupt, throughput, versions, commands, memory, loss and logs; the default is all of them.
+DPTY is the command of another installation, such as the last release, to race as well.
 Peers that are not on PATH are left out. Run it on an otherwise idle machine.
 """
 
@@ -38,9 +39,11 @@ def start(rig, peer, command, *, attached):
         f'session_serialization false\ndefault_layout "{rig.root}/layout.kdl"\n'
     )
     (rig.root / "layout.kdl").write_text("layout {\n pane\n}\n")
+    new = ["new", *([] if attached else ["-d", "--size", f"{cols}x{rows}"]), script]
     zellij = ["zellij", "--config", rig.root / "zellij.kdl"]
     return {
-        "dpty": [DPTY, "new", *([] if attached else ["-d", "--size", f"{cols}x{rows}"]), script],
+        "dpty": [DPTY, *new],
+        "baseline": [rig.baseline, *new],
         "tmux": [
             "tmux",
             "-L",
@@ -152,6 +155,37 @@ def throughput(rig, options):
                 1,
             )
         sample.unlink()
+
+
+def versions(rig, options):
+    """Start-up and memory, which only another dpty can be set beside."""
+    if not options.baseline:
+        return
+    installed = {"dpty": DPTY, "baseline": options.baseline}
+    others = [""] * (len(options.peers) - 2)
+    for label, words in {
+        "`new -d`": "new -d cat",
+        "`send`": "send PEER x",
+        "`screen`": "screen PEER",
+        "`ls`": "ls",
+    }.items():
+        times = {peer: [] for peer in installed}
+        for peer, command in installed.items():
+            rig.run(command, "new", "-d", "-n", peer, "cat")
+        for _ in range(8 * options.rounds):
+            for peer, command in random.sample([*installed.items()], 2):
+                times[peer].append(rig.timed(command, *words.replace("PEER", peer).split()))
+        rig.clear()
+        yield [f"{label} (ms)", *(f"{median(values) * 1e3:.1f}" for values in times.values()), *others, "", ""]
+    sample, sizes = rig.sample("coloured logs", 2_000_000), []
+    for command in installed.values():
+        for _ in range(10):
+            rig.run(command, "new", "-d", "--size", "120x40", "sh", "-c", f"cat {sample}; exec cat")
+        time.sleep(4)
+        ours = [process for process in rig.processes() if process.name() != "cat"]
+        sizes.append(f"{sum(process.memory_full_info().pss for process in ours) / 1e7:.1f}")
+        rig.clear()
+    yield ["PSS of an awake session with 10,000 coloured lines (MB)", *sizes, *others, "", ""]
 
 
 def filled(rig, kind, size):
@@ -290,13 +324,15 @@ def logs(rig, options):
 
 
 def main():
-    races, solos = [echo, interrupt, throughput], [commands, memory, loss, logs]
+    races, solos = [echo, interrupt, throughput, versions], [commands, memory, loss, logs]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=[part.__name__ for part in races + solos])
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--peers", default="tmux,screen,zellij,dtach")
+    parser.add_argument("--baseline")
     options = parser.parse_args()
     options.peers = ["dpty", *(peer for peer in options.peers.split(",") if peer == "none" or shutil.which(peer))]
+    options.peers[1:1] = ["baseline"] if options.baseline else []
     for heading, parts in (
         (["Measure", *options.peers, "÷ tmux", "÷ dtach"], races),
         (["Measure", "dpty", "Beside"], solos),
@@ -304,7 +340,7 @@ def main():
         rows = []
         for part in parts:
             if part.__name__ in options.parts:
-                with Rig() as rig:
+                with Rig(options.baseline) as rig:
                     rows += part(rig, options)
         if rows:
             print_table(heading, rows)

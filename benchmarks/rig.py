@@ -63,7 +63,8 @@ KINDS = {"plain logs": plain, "coloured logs": coloured, "redraws": redraw}
 
 
 class Rig(contextlib.AbstractContextManager):
-    def __init__(self):
+    def __init__(self, baseline=None):
+        self.baseline = baseline
         self.root = Path(tempfile.mkdtemp(prefix="dpty-bench-", dir="/var/tmp"))  # a real disk, unlike some /tmp
         self.env = {"HOME": str(self.root), "PATH": os.environ["PATH"], "SHELL": "/bin/sh", "LANG": "C.UTF-8"}
         self.env |= {"TERM": "xterm-256color", "DPTY_HOME": str(self.root / "state"), "PS1": "ready$ "}

@@ -234,15 +234,17 @@ def logs_(id: str, **settings: Any) -> None:
 @session_argument()
 @click.argument("regex", required=False)
 @click.option("--activity", metavar="STATE", help=f"One of {', '.join(checks.ACTIVITIES)}.")
+@click.option("--new", is_flag=True, help="Match only what is printed from now on.")
+@click.option("--screen", is_flag=True, help="Match the screen, now or later.")
 @click.option("--timeout", metavar="S", type=float, help="Give up after this many seconds.")
-def wait(id: str, regex: str | None, activity: str | None, timeout: float | None) -> int:
+def wait(id: str, regex: str | None, **settings: Any) -> int:
     """Wait for text, an activity, or the program's final exit.
 
     Exits 0 on a match, with the program's status if there is no condition, 124 on time-out, and 125
     if there is no such session or it ended first.
     """
     try:
-        return Client().get(id).wait(regex, activity=activity, timeout=timeout)
+        return Client().get(id).wait(regex, **settings)
     except (TimedOut, NotFound, Ended) as error:
         complain(str(error))
         return _TIMED_OUT if isinstance(error, TimedOut) else _CANNOT_HOLD

@@ -16,6 +16,7 @@ from dpty.messages import Order, Release, Stop
 from dpty.store import config, events, login, state
 from dpty.store.record import Record, Status
 from dpty.store.state import SessionFiles
+from dpty.system import terminal
 from dpty.system.commands import check_directory, locate
 from dpty.system.folder import Folder
 from dpty.system.terminal import Size
@@ -56,6 +57,7 @@ def create(
             labels={},
             pipe=pipe,
             umask=defaults.umask(),
+            erase=terminal.erase_key(0),
         )
         record = record.with_settings(fields)
         record = replace(record, restart=record.restart or defaults.policy(record, settings))

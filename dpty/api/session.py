@@ -117,11 +117,19 @@ class Session:
 
         return read_screen(self._files, scrollback=scrollback, ansi=ansi)
 
-    def wait(self, pattern: str | None = None, *, activity: str | None = None, timeout: float | None = None) -> int:
+    def wait(
+        self,
+        pattern: str | None = None,
+        *,
+        activity: str | None = None,
+        timeout: float | None = None,
+        new: bool = False,
+        screen: bool = False,
+    ) -> int:
         """With no condition, the program's final status; else 0. Raises TimedOut, or Ended."""
         from dpty.api import wait
 
-        return wait.wait(self._files, pattern, activity, timeout)
+        return wait.wait(self._files, pattern, activity, timeout, new=new, screen=screen)
 
     # Its output
 

@@ -48,7 +48,9 @@ class StreamMatcher:
         return bool(match and match.start() < end)
 
 
-def wait(files: SessionFiles, regex: str | None, activity: str | None, timeout: float | None) -> int:
+def wait(
+    files: SessionFiles, regex: str | None, activity: str | None, timeout: float | None, *, new: bool, screen: bool
+) -> int:
     try:
         pattern = None if regex is None else re.compile(regex, re.MULTILINE)
     except re.error as error:

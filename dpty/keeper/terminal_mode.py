@@ -57,7 +57,7 @@ class TerminalMode(Mode):
     def open_ends(self) -> Ends:
         ours, theirs = os.openpty()
         terminal.set_size(ours, self.size)
-        terminal.erase_whole_characters(theirs)
+        terminal.set_erasing(theirs, self._ledger.record.erase)
         return Ends(input=ours, output=ours, theirs=(theirs, theirs, theirs), tty=os.ttyname(theirs))
 
     def connect(self, run: Run, reason: str, *, is_prompted: bool) -> None:

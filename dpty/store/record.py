@@ -23,6 +23,7 @@ class Record(Frozen):
     labels: dict[str, str]
     pipe: bool = False
     umask: int | None = None
+    erase: int | None = None  # the byte that Backspace sent in the terminal that created it
     resume_cmd: str | None = None
     agent_session_id: str | None = None
     launched: bool = False  # `command` has been started at least once

@@ -76,9 +76,17 @@ def restore(fd: int, saved: list[Any]) -> None:
         pass
 
 
-def erase_whole_characters(fd: int) -> None:
+def erase_key(fd: int) -> int | None:
+    """None if it is no terminal."""
+    return int(settings(fd)[_CHARACTERS][termios.VERASE]) or None if os.isatty(fd) else None
+
+
+def set_erasing(fd: int, key: int | None) -> None:
+    """Have this key, or the usual one, erase a whole character rather than its last byte."""
     found = termios.tcgetattr(fd)
     found[_INPUT] |= _IUTF8
+    if key:
+        found[_CHARACTERS][termios.VERASE] = key & 0xFF
     termios.tcsetattr(fd, termios.TCSANOW, found)
 
 
