@@ -17,6 +17,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from dpty.keeper.ledger import Ledger
     from dpty.keeper.loop import Loop
+    from dpty.keeper.relay import Relay
     from dpty.store.record import Status
 
 _MOST_RUNNING, _MOST_SECONDS = 8, 30.0
@@ -24,8 +25,8 @@ _REQUEST_SECONDS = 2.0  # what is being asked may follow the news that the agent
 
 
 class Notifier:
-    def __init__(self, loop: Loop, ledger: Ledger) -> None:
-        self._loop, self._ledger = loop, ledger
+    def __init__(self, loop: Loop, ledger: Ledger, relay: Relay | None = None) -> None:
+        self._loop, self._ledger, self._relay = loop, ledger, relay
         self._status = ledger.found_status
         self._running: dict[int, Timer] = {}
         self._waiting = Timer(loop, lambda: self.notify("waiting", self._status))
