@@ -144,7 +144,10 @@ def test_limits_hold_under_a_cap_on_memory_and_time(dpty, case):
     words = {"send": ["send", "capped", "-"], "name": ["new", "-n", "x" * 100_000], "size": ["new", "--size", "2001x9"]}
     with open("/dev/zero") as zeros:
         refused = dpty.start(*words.get(case, ["new"]), stdin=zeros, preexec_fn=cap)
-    assert (refused.wait(), refused.stderr.read().count(b"\n")) == (1, 1)
+    cause = {"send": "over the limit of 32 MiB", "name": "1 to 128 characters", "size": "out of range"}
+    assert refused.wait() == 1
+    (line,) = refused.stderr.read().decode().splitlines()
+    assert cause.get(case, "the file is over 1 MiB") in line
     assert dpty.info("capped")["status"] == "running"
 
 

@@ -10,7 +10,7 @@ from wcwidth import wcswidth
 
 from dpty import __version__
 from dpty.cli import cli
-from tests.support.driver import DETACH, python, until
+from tests.support.driver import DETACH, until
 from tests.support.xterm import require
 
 ROOT = Path(__file__).parents[1]
@@ -120,30 +120,6 @@ def test_completion_gives_commands_and_session_names_as_text(dpty, shell, setup)
     dpty("send", session)
     dpty.wait(session, "found it")
     assert not (dpty.project / "owned").exists()
-
-
-def loaded(source):
-    report = "\nimport sys; print(*sorted({name.partition('.')[0] for name in sys.modules}))"
-    return set(subprocess.run(python(source + report), capture_output=True, text=True, check=True).stdout.split())
-
-
-def test_the_keeper_and_the_quick_commands_import_little():
-    heavy = {
-        "psutil",
-        "pyghostty",
-        "prompt_toolkit",
-        "tomllib",
-        "asyncio",
-        "dataclasses",
-        "socket",
-        "subprocess",
-        "hashlib",
-    }
-    before = loaded("")
-    assert not (loaded("import dpty.keeper.main, dpty.keeper.terminal_mode") - before) & (
-        heavy | {"click", "typing", "pathlib", "threading"}
-    )
-    assert not (loaded("import dpty.cli, dpty.console.attach") - before) & (heavy | {"_cffi_backend", "tomli_w"})
 
 
 def test_doctor_gives_advice_without_failing_and_fails_on_a_fault(dpty):

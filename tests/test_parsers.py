@@ -240,8 +240,30 @@ def test_lines_are_the_same_for_any_split(seed):
 
 
 @seeded
-def test_odd_json_lines_are_never_taken_for_approvals(seed):
+def test_a_refusal_never_picks_an_option_that_allows(seed):
     chance = random.Random(seed)
+    kinds = ["allow_once", "allow_always", "reject_once", "reject_always", "ALLOW_ONCE", None]
+    for _ in range(50):
+        offered = chance.choices(kinds, k=chance.randrange(5))
+        options = [{"kind": kind, "optionId": at} for at, kind in enumerate(offered)]
+        request = line_protocols.request_in(
+            {"id": 0, "method": "session/request_permission", "params": {"options": options}}
+        )
+
+        def picked(answer, offered=offered):
+            result = json.loads(answer).get("result")
+            return offered[result["outcome"]["optionId"]] if result else "error"
+
+        assert picked(request.refusal("no")) == ("reject_once" if "reject_once" in offered else "error")
+        assert picked(request.error("late")) == "error"
+        assert (picked(request.approval()) if request.allow else None) == (
+            "allow_once" if "allow_once" in offered else None
+        )
+
+
+def test_odd_json_lines_are_never_taken_for_approvals():
+    chance, refused = random.Random(0), set()
+    words = ["control_request", "can_use_tool", "session/request_permission", "x/requestApproval", "allow", 0, None]
     keys = [
         "type",
         "id",
@@ -257,14 +279,10 @@ def test_odd_json_lines_are_never_taken_for_approvals(seed):
         "result",
         "input",
     ]
-    words = [
-        "control_request",
-        "can_use_tool",
-        "session/request_permission",
-        "x/requestApproval",
-        "allow_always",
-        0,
-        None,
+    wellformed = [
+        {"type": "control_request", "request_id": "1", "request": {"subtype": "can_use_tool"}},
+        {"id": 0, "method": "item/commandExecution/requestApproval"},
+        {"id": 0, "method": "session/request_permission"},
     ]
 
     def value(depth):
@@ -272,19 +290,16 @@ def test_odd_json_lines_are_never_taken_for_approvals(seed):
             return {key: value(depth - 1) for key in chance.sample(keys, 8)}
         return chance.choice([*words, [chance.choice(words)]])
 
-    for _ in range(300):
-        message = {key: value(2) for key in chance.sample(keys, 9)}
+    for _ in range(3000):
+        message = chance.choice(wellformed) | {key: value(2) for key in chance.sample(keys, chance.randrange(9))}
         for read in (line_protocols.answered_in, line_protocols.withdrawn_in):
             assert isinstance(read(message), str | None)
         if request := line_protocols.request_in(message):
             for answer in map(json.loads, (request.refusal("no"), request.error("late"))):
                 assert line_protocols.answered_in(answer) == request.key
                 body = answer.get("response", answer)
-                assert (
-                    "error" in body
-                    or body.get("result") == {"decision": "decline"}
-                    or body["response"]["behavior"] == "deny"
-                )
+                refused.add("error" if "error" in body else json.dumps(body.get("result") or body["response"]))
+    assert refused == {"error", '{"decision": "decline"}', '{"behavior": "deny", "message": "no"}'}
 
 
 def test_waiting_matches_text_at_any_split():
