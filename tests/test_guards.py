@@ -104,6 +104,7 @@ def test_another_user_is_turned_away_even_with_the_token(dpty):
     os.chmod(dpty.folder(session), 0o711)
     os.chmod(dpty.folder(session) / "socket", 0o666)
     with socket.socket(socket.AF_UNIX) as peer, contextlib.chdir(dpty.folder(session)):
+        peer.settimeout(20)
         os.seteuid(65534)
         try:
             peer.connect("socket")
@@ -112,6 +113,14 @@ def test_another_user_is_turned_away_even_with_the_token(dpty):
         peer.sendall(opening)
         replies = everything_from(peer)
     assert b"refused this user" in replies and b"ready$" not in replies
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a directory away")
+def test_a_state_directory_that_belongs_to_another_user_is_refused(dpty):
+    (dpty.root / "state").mkdir(mode=0o700)
+    os.chown(dpty.root / "state", 65534, 65534)
+    assert "belongs to another user" in dpty.error("new", "-d")
+    assert list((dpty.root / "state").iterdir()) == []
 
 
 def test_a_state_directory_that_others_can_write_is_refused(dpty):
