@@ -45,7 +45,7 @@ class Keeper:
         self._bulletin = Bulletin(loop, self._status, self._on_news)
         self._ledger = ledger = Ledger(loop, order, lock, self._on_change)
         self._mode = mode(loop, ledger, self._life, order, self._on_change)
-        self._notifier = Notifier(loop, ledger)
+        self._notifier = Notifier(loop, ledger, self._mode.relay)
         commands = Commands(ledger, self._mode, self._life, self._status, self._farewell, self._stop)
         self._server = Server(loop, ledger, commands.handle)
         self._repair = Repair(loop, ledger, self._life, self._mode, self._server)
