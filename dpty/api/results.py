@@ -24,6 +24,7 @@ class SessionInfo(Value):
     restart: str
     restarts: int
     agent_session_id: str | None
+    earlier_conversations: list[dict[str, Any]]  # newest first: id, kind, command, cwd, storage, resume_cmd, empty
     cwd: str
     command: list[str]
     attached: bool
@@ -78,10 +79,11 @@ def describe(home: str, session_id: str) -> SessionInfo:
         record = files.record()
     except (StorageError, OSError) as error:
         status = replace(status, problem=str(error))
+    typed_kind = None if record.typed_away else record.typed_kind
     return SessionInfo(
         id=session_id,
         name=record.name,
-        kind=record.typed_kind or record.kind,
+        kind=typed_kind or record.kind,
         status=status.state,
         pid=status.pid,
         keeper_pid=status.keeper_pid,
@@ -89,6 +91,10 @@ def describe(home: str, session_id: str) -> SessionInfo:
         restart=record.restart,
         restarts=status.restarts,
         agent_session_id=record.agent_session_id,
+        earlier_conversations=[
+            {key: value or None for key, value in each.items()} | {"empty": bool(each.get("empty"))}
+            for each in record.earlier
+        ],
         cwd=record.cwd,
         command=record.command,
         attached=status.attached,
@@ -97,7 +103,7 @@ def describe(home: str, session_id: str) -> SessionInfo:
         activity="waiting" if status.requests else status.activity,  # a keeper of 0.2.0 leaves this to us
         labels=record.labels,
         created_at=record.created_at,
-        in_shell=bool(record.typed_kind),
+        in_shell=bool(typed_kind) and record.kind == "shell",
         pipe=record.pipe,
         resume_cmd=record.resume_cmd,
         requests=len(status.requests),

@@ -9,6 +9,7 @@ from dpty.errors import InvalidInput, StorageError
 from dpty.values import Any, Frozen, build, replace
 
 VERSION = 1
+EARLIER_CONVERSATIONS = 20
 _NAME_LINE = re.compile(rb'version = \d+\nid = "\w+"\nname = "([^"\\\n]+)"\n')
 
 
@@ -31,12 +32,48 @@ class Record(Frozen):
     typed_kind: str | None = None  # the agent in the foreground of a shell
     typed_command: list[str] | None = None
     typed_cwd: str | None = None
+    typed_away: bool = False  # it is suspended, or could not be brought back, and is kept for the next launch
+    agent_home: str | None = None  # where the running agent was seen to keep its conversations
+    conversation_is_empty: bool = False  # no message has been seen in `agent_session_id` yet
+    missing_id: str | None = None  # what a launch could not find; it is looked for again while its stand-in is empty
+    earlier: tuple[dict[str, Any], ...] = ()  # conversations that it has left, newest first
+
+    def with_conversation(self, conversation: str | None, *, is_empty: bool = False) -> "Record":
+        """The one way to change `agent_session_id`: the id that it replaces is kept in `earlier`."""
+        if conversation == self.agent_session_id:
+            return self
+        earlier = [each for each in self.earlier if each.get("id") != self.agent_session_id]
+        if self.agent_session_id:
+            earlier.insert(0, self._as_earlier())
+        earlier = [each for each in earlier if each.get("id") != conversation or (is_empty and not each.get("empty"))]
+        if len(earlier) > EARLIER_CONVERSATIONS:  # failed launches must not push a real conversation out
+            earlier.remove(next((each for each in reversed(earlier) if each.get("empty")), earlier[-1]))
+        is_empty = is_empty and bool(conversation)
+        return replace(self, agent_session_id=conversation, conversation_is_empty=is_empty, earlier=tuple(earlier))
+
+    def set_conversation_aside(self) -> "Record":
+        """Call before changing the kind or the command, which are kept with the id."""
+        return replace(self.with_conversation(None), agent_home=None, missing_id=None)
 
     def without_typed_agent(self) -> "Record":
         if not self.typed_kind:
             return self
-        nobody = replace(self, typed_kind=None, typed_command=None, typed_cwd=None)
-        return replace(nobody, agent_session_id=None, prompt_sent=False)
+        nobody = replace(self.set_conversation_aside(), typed_kind=None, typed_command=None, typed_cwd=None)
+        return replace(nobody, typed_away=False, prompt_sent=False)
+
+    def _as_earlier(self) -> dict[str, Any]:
+        known = next((each for each in self.earlier if each.get("id") == self.agent_session_id), None)
+        if known and self.conversation_is_empty:  # an attempt to return to it, which came to nothing
+            return known
+        return {
+            "id": self.agent_session_id,
+            "kind": self.typed_kind or self.kind,
+            "command": self.typed_command or self.command,
+            "cwd": self.typed_cwd or self.cwd,
+            "storage": self.agent_home or "",
+            "resume_cmd": self.resume_cmd or "",
+            "empty": self.conversation_is_empty,
+        }
 
     def with_settings(self, fields: dict[str, Any]) -> "Record":
         """Labels are merged; an empty value removes a label or the resume command."""
@@ -44,6 +81,8 @@ class Record(Frozen):
             asked = _checked(vars(self) | {"labels": {}} | fields)
         except ValueError as error:
             raise InvalidInput(f"cannot change the session: {error}") from None
+        if asked.agent_session_id != self.agent_session_id:
+            return self.with_conversation(asked.agent_session_id).with_settings(fields)
         labels = {key: value for key, value in (self.labels | asked.labels).items() if value}
         return replace(asked, labels=labels, resume_cmd=asked.resume_cmd or None)
 
@@ -143,7 +182,7 @@ def load_environment(data: bytes) -> dict[str, str]:
 
 def _wrap(value: object) -> object:
     """TOML holds only Unicode, and arguments and paths are bytes."""
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [_wrap(item) for item in value]
     if isinstance(value, dict):
         return {key: _wrap(item) for key, item in value.items()}
@@ -159,4 +198,6 @@ def _unwrap(key: str, value: Any) -> Any:
         return {label: _unwrap("", item) for label, item in value.items()}
     if isinstance(value, dict) and "hex" in value:
         return os.fsdecode(bytes.fromhex(value["hex"]))
+    if isinstance(value, dict):
+        return {name: _unwrap("", item) for name, item in value.items()}
     return value

@@ -2,7 +2,8 @@
 
 Run as `mock_model.py FOLDER`. It logs each conversation request to FOLDER/requests.jsonl, and acts on
 the last message: `say:WORD` is answered with `heard:WORD`; `touch:NAME` asks to run `touch NAME`;
-`hold:WORD` is answered like `say`, once FOLDER/release exists.
+`hold:WORD` is answered like `say`, once FOLDER/release exists. `run:NAME` asks to run the text of
+FOLDER/NAME, and `write:NAME` asks claude to write that text to NAME.txt.
 """
 
 import json
@@ -26,18 +27,18 @@ def decide(body):
         return "A title", None
     with (FOLDER / "requests.jsonl").open("a") as log:
         log.write(history + "\n")
-    steps = list(re.finditer(rf"(say|hold|touch):(\w+)|{TOOL_RESULT}", history))
+    steps = list(re.finditer(rf"(say|hold|touch|run|write):(\w+)|{TOOL_RESULT}", history))
     verb, word = steps[-1].groups() if steps else ("say", "nothing")
     if verb is None:
         return "heard:result", None
-    if verb == "touch":
+    if verb == "write":
+        return None, ("Write", {"file_path": f"{word}.txt", "content": (FOLDER / word).read_text()})
+    if verb in ("touch", "run"):
+        command = f"touch {word}" if verb == "touch" else (FOLDER / word).read_text()
         if tool == "exec_command":
-            return None, (
-                tool,
-                {"cmd": f"touch {word}", "sandbox_permissions": "require_escalated", "justification": "Test"},
-            )
+            return None, (tool, {"cmd": command, "sandbox_permissions": "require_escalated", "justification": "Test"})
         # grok takes `touch` alone to be harmless, and does not ask.
-        return None, (tool, {"command": f"touch {word}; perl -e 1", "description": "Test"})
+        return None, (tool, {"command": command + "; perl -e 1" * (verb == "touch"), "description": "Test"})
     while verb == "hold" and not (FOLDER / "release").exists():
         time.sleep(0.02)
     return f"heard:{word}", None
