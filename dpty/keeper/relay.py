@@ -7,6 +7,7 @@ recorder is full or a client that is still making progress is behind.
 from __future__ import annotations
 
 import os
+import re
 import time
 
 from dpty import limits
@@ -32,6 +33,8 @@ _RELAYED_BYTES = 7000  # larger writes fill the terminal, and the stages then ta
 _ECHO_SECONDS, _AFTER_ECHO_SECONDS = 0.0002, 0.00004
 _LAST_OUTPUT_BYTES = limits.MIB  # more than a pipe or terminal holds; a background job may never stop
 _REPLY_BACKLOG = limits.MIB  # a program that asks and never reads gets no more answers
+# A terminal's own talk: focus, the mouse moving with no button down, and answers about colours, modes and attributes.
+_REPORTS = re.compile(rb"(?:\x1b\[(?:[IO]|<35;\d+;\d+M|[?>][\d;]*(?:[cnu]|\$y))|\x1b\]\d[^\a\x1b]*(?:\a|\x1b\\))+")
 
 
 class Client:
@@ -46,6 +49,11 @@ class Client:
     @property
     def holds_program(self) -> bool:
         raise NotImplementedError
+
+    @property
+    def is_stalled(self) -> bool:
+        """It has stopped taking output, as the far end of a dead link does."""
+        return self.peer.outlet.stalled
 
     def offer(self, entry: Entry) -> None:
         """Output that has just been journaled."""
@@ -95,7 +103,8 @@ class Relay:
     def type(self, data: bytes) -> bool:
         """Returns whether Enter was among the keys."""
         self.inlet.write(data)
-        self.typed_at = time.monotonic()
+        if not (0x1B in data and _REPORTS.fullmatch(data)):
+            self.typed_at = time.monotonic()
         if is_submitted := 13 in data or b"[13" in data:
             self.submitted_at = time.time()
         return is_submitted

@@ -55,6 +55,10 @@ class Viewer(Client):
     def holds_program(self) -> bool:
         return not self.read_only and self._outlet.size > _DRIVER_BYTES and not self._outlet.stalled
 
+    @property
+    def is_stalled(self) -> bool:
+        return self._outlet.stalled
+
     def listen(self, wanted: bool) -> None:
         if wanted:
             self._loop.readers[self.fd] = self._on_input
