@@ -13,8 +13,9 @@ import click
 import dpty
 from dpty import checks, limits
 from dpty.api.client import DEFAULT_SIZE, Client
+from dpty.api.session import Session
 from dpty.console import options, table
-from dpty.console.options import Command, Group, label_option, session_argument, setting_options
+from dpty.console.options import Command, CommandAfterDashes, Group, label_option, session_argument, setting_options
 from dpty.console.output import complain, has_terminal, say, wants_colour, write
 from dpty.errors import Ended, NotFound, TimedOut
 from dpty.store import state
@@ -41,8 +42,10 @@ def cli(context: click.Context) -> int | None:
     return None
 
 
-def command(example: str, name: str | None = None, **settings: Any) -> Callable[[Callable[..., Any]], click.Command]:
-    return cli.command(name, cls=Command, epilog=example, context_settings=settings)
+def command(
+    example: str, name: str | None = None, cls: type[Command] = Command, **settings: Any
+) -> Callable[[Callable[..., Any]], click.Command]:
+    return cli.command(name, cls=cls, epilog=example, context_settings=settings)
 
 
 @command('dpty new -n work -C ~/proj -- claude --model sonnet "fix the bug"', allow_interspersed_args=False)
@@ -129,52 +132,61 @@ def tag_agent(id: str, agent_id: str | None) -> None:
     Client().get(id).tag(options.id_from_hook() if agent_id is None else agent_id)
 
 
-@command("dpty stop work api --timeout 20\ndpty stop $(dpty ls -q)")
+@command("dpty stop work api --timeout 20\ndpty stop --everything $(dpty ls -q)")
 @session_argument(nargs=-1)
-@click.option(
-    "--timeout", metavar="S", type=float, default=limits.STOP_SECONDS, show_default=True, help="Seconds before force."
-)
-def stop(id: tuple[str, ...], timeout: float) -> int:
-    """End the program and all that it started. No policy restarts it."""
+@options.stop_options
+def stop(id: tuple[str, ...], timeout: float, everything: bool) -> int:
+    """End the program and what still belongs to it.
+
+    No policy restarts it. Daemons and nohup jobs run on, as when a terminal closes, and are named on stderr.
+    """
     options.outlive_terminal()
-    return options.for_each(id, lambda session: session.stop(timeout))
+    return options.for_each(id, lambda each: options.tell_leftovers(each, each.stop(timeout, everything=everything)))
 
 
 @command("dpty restart work")
 @session_argument()
-def restart(id: str) -> None:
+@options.stop_options
+def restart(id: str, timeout: float, everything: bool) -> None:
     """Stop, then resume, with the same id, name and history."""
     options.outlive_terminal()
     session = Client().get(id)
-    session.restart()
+    options.tell_leftovers(session, session.restart(timeout, everything=everything))
     options.tell_notice(session)
 
 
-@command("dpty resume --all\ndpty resume work -- claude --model opus")
-@session_argument(required=False)
-@click.option("--all", "everything", is_flag=True, help="Bring back every lost session.")
+@command("dpty resume --all\ndpty resume work api\ndpty resume work -- claude --model opus", cls=CommandAfterDashes)
+@session_argument(nargs=-1, required=False)
+@click.option("--all", "all_lost", is_flag=True, help="Bring back every lost session.")
+@click.option("--keep-trying", metavar="S", type=float, default=0, help="With --all, retry failures for S seconds.")
 @options.directory_option
 @options.environment_option
-@click.argument("cmd", nargs=-1)
-def resume(id: str | None, everything: bool, cwd: str | None, env: dict[str, str], cmd: tuple[str, ...]) -> int:
-    """Make a session run again, on its saved conversation.
+def resume(
+    id: tuple[str, ...], all_lost: bool, keep_trying: float, cwd: str | None, env: dict[str, str], cmd: list[str]
+) -> int:
+    """Make sessions run again, on their saved conversations.
 
-    Does not attach. Given another directory, environment or command, stops the old program first.
+    Does not attach. Given another directory, environment or command, stops the old program first. A new
+    command is for one ID, and dpty events keeps what it replaces.
     """
-    if everything == (id is not None) or (everything and (cwd or env)):
-        raise click.UsageError("Give one ID, or --all alone.")
-    options.outlive_terminal()
-    if id is not None:
-        session = Client().get(id)
+    if all_lost == bool(id) or (all_lost and (cwd or env or cmd)) or (keep_trying and not all_lost):
+        raise click.UsageError("Give IDs, or --all with at most --keep-trying.")
+    if cmd and len(id) > 1:
+        raise click.UsageError("A new command is for one ID.")
+
+    def resume_one(session: Session) -> None:
         if session.resume(cmd, cwd=cwd, env=env):
             options.tell_notice(session)
-        return 0
-    failed = False
-    for done in Client().resume_all():
-        failed |= done.outcome == "failed"
+
+    options.outlive_terminal()
+    if id:
+        return options.for_each(id, resume_one, if_unknown="; a new command goes after --" if len(id) > 1 else "")
+    outcomes = {}
+    for done in Client().resume_all(keep_trying=keep_trying):
+        outcomes[done.session.id] = done.outcome
         line = f"{done.outcome} {done.session.name}" + (f": {done.reason}" if done.reason else "")
         (complain if done.outcome == "failed" else say)(line)
-    return int(failed)
+    return int("failed" in outcomes.values())
 
 
 @command("dpty forget work\ndpty forget --ended")

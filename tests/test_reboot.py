@@ -164,6 +164,7 @@ def test_resuming_a_shell_spares_the_jobs_left_running_with_nohup(dpty):
     dpty.kill_keeper(session)
     dpty("resume", session)
     assert is_alive(job.pid)
+    dpty("stop", "--everything", session)
 
 
 def test_a_recycled_pid_fools_nothing(dpty):

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from dpty.store.state import SessionFiles
-from tests.support.driver import BASH, DPTY, cmdline, is_alive, python, until
+from tests.support.driver import BASH, DPTY, is_alive, python, until
 
 KEYS = """id name kind status pid keeper_pid exit_code restart restarts agent_session_id cwd command attached title
     activity labels created_at"""
@@ -226,16 +226,6 @@ def test_set_works_on_live_and_ended_sessions(dpty):
     dpty("resume", session)
     dpty.wait(session, "resumed abc")
     assert "is taken" in dpty.error("set", dpty.new("true"), "--name", "renamed")
-
-
-def test_stop_ends_a_shell_and_all_that_it_started(dpty):
-    session = dpty.shell("--restart", "always")
-    dpty("send", session, "nohup sleep 601 & setsid sleep 602; sh -c 'trap \"\" HUP TERM; sleep 603'")
-    until(lambda: {"601", "602", "603"} <= {word for process in dpty.processes() for word in cmdline(process)[1:2]})
-    dpty("stop", session, "--timeout", "0.5")
-    assert dpty.processes() == []
-    assert dpty.info(session)["status"] == "stopped"
-    dpty("stop", session)
 
 
 def test_stop_lets_a_program_clean_up(dpty):

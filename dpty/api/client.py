@@ -10,13 +10,12 @@ from dpty import checks, messages
 from dpty.api.connection import connect_to_running
 from dpty.api.results import Request, SessionInfo, describe
 from dpty.api.session import Session, check_fields
-from dpty.errors import Conflict, DptyError, Ended, NotFound, StorageError
+from dpty.errors import Conflict, Ended, NotFound, StorageError
 from dpty.store import config, events, state
 from dpty.store.events import Event
 from dpty.values import Value
 
 DEFAULT_SIZE = (80, 24)
-_RESUMES_AT_ONCE = 4
 
 
 class Resumed(Value):
@@ -48,11 +47,11 @@ class Client:
     ) -> Session:
         """Returns once the program has been executed. It runs until it ends or is stopped, whatever
         becomes of the caller. `env` adds to this process's environment."""
-        from dpty.api import lifecycle
+        from dpty.api import creation
 
         fields = check_fields(name=name, restart=restart, kind=kind, resume_cmd=resume_cmd, labels=labels)
         cols, rows, width, height = (*size, 0, 0)[:4]
-        files = lifecycle.create(
+        files = creation.create(
             self.home,
             command,
             fields,
@@ -101,13 +100,11 @@ class Client:
         infos = [info for info in self.list() if info.command and info.id != here]
         usable = [info for info in infos if info.status == "running"]
         if lost := [info for info in infos if info.status == "lost"]:
-            from dpty.api import defaults
+            from dpty.api import recovery
 
             settings = config.load()
             usable += [
-                info
-                for info in lost
-                if defaults.is_safe_to_run_again(state.SessionFiles(self.home, info.id).record(), settings)
+                info for info in lost if not recovery.reason_to_skip(state.SessionFiles(self.home, info.id), settings)
             ]
         if not usable:
             raise NotFound("there is no session to attach to; name one, or start one with dpty new")
@@ -118,36 +115,24 @@ class Client:
 
         return Session(self.home, max(usable, key=rank).id)
 
-    def resume_all(self) -> Iterator[Resumed]:
-        """Bring back every lost session that is safe to run again. Nothing happens until this is iterated."""
-        from concurrent.futures import ThreadPoolExecutor, as_completed
+    def resume_all(self, *, keep_trying: float = 0) -> Iterator[Resumed]:
+        """Bring back every lost session that is safe to run again. Nothing happens until this is iterated.
 
-        from dpty.api import defaults, lifecycle
+        For `keep_trying` seconds, those that fail or are lost again are tried again, and reported each time.
+        """
+        from dpty.api import recovery
 
-        settings = config.load()
-
-        def bring_back(info: SessionInfo) -> Resumed:
-            try:
-                files = state.SessionFiles(self.home, info.id)
-                if not defaults.is_safe_to_run_again(files.record(), settings):
-                    reason = "a one-off command; dpty resume runs it again"
-                    return Resumed(session=info, outcome="skipped", reason=reason)
-                lifecycle.resume(files, only_if_lost=True)
-                return Resumed(session=(now := describe(self.home, info.id)), outcome="resumed", reason=now.notice)
-            except (DptyError, OSError) as error:
-                return Resumed(session=info, outcome="failed", reason=str(error))
-
-        with ThreadPoolExecutor(_RESUMES_AT_ONCE) as pool:
-            for done in as_completed([pool.submit(bring_back, info) for info in self.list(status="lost")]):
-                yield done.result()
+        outcomes = recovery.resume_all(self.home, self.list(status="lost"), checks.check_seconds(keep_trying))
+        for info, outcome, reason in outcomes:
+            yield Resumed(session=info, outcome=outcome, reason=reason)
 
     def forget_ended(self) -> builtins.list[SessionInfo]:
         """Never one that is lost."""
-        from dpty.api import lifecycle
+        from dpty.api import stopping
 
         ended = ("exited", "stopped", "restart-loop")
         candidates = [info for info in self.list() if info.status in ended]
-        return [info for info in candidates if lifecycle.forget(self.home, info.id, only=ended)]
+        return [info for info in candidates if stopping.forget(self.home, info.id, only=ended)]
 
     def requests(self) -> builtins.list[Request]:
         statuses = state.statuses(self.home)

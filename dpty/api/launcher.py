@@ -8,7 +8,11 @@ import sys
 from dpty.api.connection import Connection, Gone
 from dpty.errors import LaunchFailed
 from dpty.messages import Booted, Done, Order
+from dpty.store.config import Config
+from dpty.store.record import Record
+from dpty.store.state import SessionFiles
 from dpty.system import sockets, systemd
+from dpty.system.terminal import Size
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _PASSED_ON = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "PATH", "DBUS_SESSION_BUS_ADDRESS")
@@ -18,16 +22,20 @@ class KeeperDied(LaunchFailed):
     """It had its order, so the program may have run."""
 
 
+def order_for(files: SessionFiles, record: Record, settings: Config, size: Size | None) -> Order:
+    return Order(home=files.home, record=vars(record), config=settings.table, size=size, await_terminal=bool(size))
+
+
 class Launcher:
     """Starts the keeper at once, so that Python boots while the caller is still preparing the order."""
 
     def __init__(self, session_id: str, *, pipe: bool) -> None:
         self._id, self._mode = session_id, "pipe" if pipe else "terminal"
-        self._scope = systemd.own_scope(session_id)
+        self._prefixes = [*systemd.scope_commands(session_id), []]  # the first is being tried
         try:
             self._spawn()
         except FileNotFoundError:  # there is no systemd-run
-            self._scope = []
+            self._prefixes = [[]]
             self._spawn()
 
     def __enter__(self) -> Launcher:
@@ -43,10 +51,10 @@ class Launcher:
                 self._keeper.receive(Booted)
                 break
             except Gone:
-                if not self._scope:
+                if not self._prefixes[0]:
                     raise LaunchFailed(f"the keeper could not start: {self._last_words()}") from None
-                self._close()  # the user manager would not give it a scope
-                self._scope = []
+                self._close()  # the user manager would not give it that scope
+                del self._prefixes[0]
                 self._spawn()
         self._keeper.send(order, fd=lock)
         try:
@@ -58,7 +66,7 @@ class Launcher:
 
     def _spawn(self) -> None:
         script = os.path.join(_PACKAGE, "keeper", "start.py")
-        argv = [*self._scope, sys.executable, "-I", "-S", "-X", "utf8", script, self._id, self._mode]
+        argv = [*self._prefixes[0], sys.executable, "-I", "-S", "-X", "utf8", script, self._id, self._mode]
         import_path = [os.path.dirname(_PACKAGE), *(path for path in sys.path[1:] if os.path.isabs(path))]
         env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ} | {
             "DPTY_IMPORT_PATH": os.pathsep.join(import_path),

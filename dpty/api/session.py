@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dpty import checks, limits, messages
 from dpty.api.connection import Gone, connect, connect_to_running
 from dpty.api.results import Chunk, Frame, Request, SessionInfo, describe
 from dpty.errors import InvalidInput
 from dpty.store import events, readers, state
+
+if TYPE_CHECKING:
+    from dpty.api.stopping import Leftover
 
 # Methods import the larger modules themselves: together those would add 3 ms to `send` and `tag`, which run from hooks.
 
@@ -44,21 +47,25 @@ class Session:
 
         return lifecycle.resume(self._files, command=command, cwd=os.fspath(cwd) if cwd else None, env=env)
 
-    def restart(self) -> None:
+    def restart(self, timeout: float = limits.STOP_SECONDS, *, everything: bool = False) -> list[Leftover]:
+        """Stop as `stop` does, then resume. If it is plain that it could not start again, it is left running."""
         from dpty.api import lifecycle
 
-        lifecycle.resume(self._files, restart=True)
+        return lifecycle.restart(self._files, checks.check_seconds(timeout), everything=everything)
 
-    def stop(self, timeout: float = limits.STOP_SECONDS) -> None:
-        """End the program and all that it started, by force after `timeout` seconds."""
-        from dpty.api import lifecycle
+    def stop(self, timeout: float = limits.STOP_SECONDS, *, everything: bool = False) -> list[Leftover]:
+        """End the program and what still belongs to it, by force after `timeout` seconds.
 
-        lifecycle.stop(self._files, checks.check_seconds(timeout))
+        Returns what left on purpose and runs on, such as daemons and `nohup` jobs. `everything` ends those too.
+        """
+        from dpty.api import stopping
+
+        return stopping.stop(self._files, checks.check_seconds(timeout), everything=everything)
 
     def forget(self) -> None:
-        from dpty.api import lifecycle
+        from dpty.api import stopping
 
-        lifecycle.forget(self.home, self.id)
+        stopping.forget(self.home, self.id)
 
     def detach(self) -> bool:
         """False if nothing was attached."""
@@ -75,13 +82,13 @@ class Session:
         labels: Mapping[str, str] | None = None,
     ) -> None:
         """An empty `resume_cmd`, or a label with an empty value, removes it."""
-        from dpty.api import lifecycle
+        from dpty.api import creation
 
         fields = check_fields(name=name, restart=restart, kind=kind, resume_cmd=resume_cmd, labels=labels)
         # The session's lock first, as everywhere, so that no two commands wait for each other.
         with self._files.lock(), state.keepers(self.home).lock() as names:
             if name:
-                lifecycle.refuse_taken_name(self.home, name, self.id)
+                creation.refuse_taken_name(self.home, name, self.id)
             else:
                 names.close()  # a slow keeper need not hold up every `dpty new`
             if not self._tell_keeper(messages.Set(fields=fields)):
@@ -164,7 +171,10 @@ class Session:
         return False
 
     def _edit(self, fields: dict[str, Any]) -> None:
+        from dpty.api import stopping
+
         files = self._files
+        stopping.refuse_if_elsewhere(files)
         files.save_record(files.record().with_settings(fields))
 
 

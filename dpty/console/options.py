@@ -9,7 +9,7 @@ import shlex
 import signal
 import sys
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
@@ -17,8 +17,11 @@ from dpty import checks, limits
 from dpty.api.client import Client
 from dpty.api.session import Session
 from dpty.console.output import complain
-from dpty.errors import DptyError, InvalidInput
+from dpty.errors import DptyError, InvalidInput, NotFound
 from dpty.store import state
+
+if TYPE_CHECKING:
+    from dpty.api.stopping import Leftover
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _HABITS = {
@@ -48,6 +51,22 @@ class Command(click.Command):
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Examples"):
             formatter.write("".join(f"  {line}\n" for line in (self.epilog or "").splitlines()))
+
+
+class CommandAfterDashes(Command):
+    """Its `cmd` is what follows `--`, and nothing else: a stray word must never be taken for a program."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        at = args.index("--") if "--" in args else len(args)
+        try:
+            rest = super().parse_args(ctx, args[:at])
+        except click.NoSuchOption as error:
+            ctx.fail(f"{error.format_message()} If it is part of CMD, put -- before that.")
+        ctx.params["cmd"] = args[at + 1 :]
+        return rest
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- CMD...]"]
 
 
 class Group(click.Group):
@@ -110,6 +129,19 @@ def setting_options(function: Function) -> Function:
     return function
 
 
+def stop_options(function: Function) -> Function:
+    everything = click.option("--everything", is_flag=True, help="End its daemons, nohup jobs and shared servers too.")
+    timeout = click.option(
+        "--timeout",
+        metavar="S",
+        type=float,
+        default=limits.STOP_SECONDS,
+        show_default=True,
+        help="Seconds before force.",
+    )
+    return timeout(everything(function))
+
+
 request_argument = click.argument(
     "request", shell_complete=_completions(lambda: [each.id for each in Client().requests()])
 )
@@ -144,12 +176,21 @@ def tell_notice(session: Session) -> None:
         complain(notice)
 
 
-def for_each(references: tuple[str, ...], act: Callable[[Session], object]) -> int:
+def tell_leftovers(session: Session, leftovers: list[Leftover]) -> None:
+    if leftovers:
+        names = ", ".join(f"{each.name} (pid {each.pid})" for each in leftovers)
+        complain(f"left running: {names}; dpty stop --everything {shlex.quote(session.info().name)} ends them too")
+
+
+def for_each(references: tuple[str, ...], act: Callable[[Session], object], *, if_unknown: str = "") -> int:
     """Side by side, so that one slow or failing session does not hold up the rest."""
 
     def attempt(reference: str) -> bool:
         try:
             act(Client().get(reference))
+        except NotFound as error:
+            complain(f"{error}{if_unknown}")
+            return False
         except (DptyError, OSError) as error:
             complain(str(error) if isinstance(error, DptyError) else f"{reference}: {error}; see dpty doctor")
             return False

@@ -12,10 +12,12 @@ import os
 import shlex
 
 from dpty.errors import NotFound, StorageError
+from dpty.store import claim
 from dpty.store import record as stored
 from dpty.store.config import xdg_directory
 from dpty.store.record import Record, Status
 from dpty.system.folder import Folder
+from dpty.values import replace
 
 RECORD, STATUS, TOKEN, LOCK = "record.toml", "status.json", "token", "lock"
 ENVIRONMENT, TYPED_ENVIRONMENT, PROGRAM = "environment", "agent-environment", "program"
@@ -107,7 +109,15 @@ class SessionFiles:
                 break
             if self.has_keeper():
                 return status
+        if status.state == "running" and (host := self.other_host()):
+            status = replace(status, notice=f"it runs on {host}")
         return status.without_keeper()
+
+    def other_host(self) -> str | None:
+        """The machine that runs the session, as far as can be told from here, if that is not this one."""
+        status = self.stored_status()
+        is_live = status.state == "running"
+        return claim.other_host(self.folder, self.folder.stat(LOCK), status.keeper_pid) if is_live else None
 
     def stored_status(self) -> Status:
         return stored.load_status(self.folder.read(STATUS))

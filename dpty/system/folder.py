@@ -6,6 +6,7 @@ import errno
 import fcntl
 import os
 import stat
+import sys
 
 from dpty.errors import StorageError
 
@@ -97,7 +98,7 @@ class Folder:
             file.write(data)
             if sync:
                 file.flush()
-                os.fsync(file.fileno())
+                _make_durable(file.fileno())
 
     def replace(self, name: str, data: bytes, *, sync: bool = False) -> None:
         """Readers see the old content or the new, never a part. One writer at a time."""
@@ -110,7 +111,11 @@ class Folder:
             raise
         self.rename(draft, name)
         if sync:
-            os.fsync(self.fd)
+            self.sync()
+
+    def sync(self) -> None:
+        """Make the names in it last through a power cut."""
+        _make_durable(self.fd)
 
     def rename(self, old: str, new: str) -> None:
         os.rename(old, new, src_dir_fd=self.fd, dst_dir_fd=self.fd)
@@ -127,3 +132,13 @@ class Folder:
                 os.unlink(name, dir_fd=self.fd)
         except FileNotFoundError:
             pass
+
+
+def _make_durable(fd: int) -> None:
+    if sys.platform == "darwin":  # whose fsync leaves the data in the drive's cache
+        try:
+            fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
+            return
+        except OSError:
+            pass  # network file systems do not have it
+    os.fsync(fd)

@@ -40,6 +40,25 @@ class Process:
     def open_files(self) -> list[str]:
         return source.open_files(self.pid)
 
+    def is_stopped(self) -> bool:
+        return source.is_stopped(self.pid)
+
+    def ignores(self, signal: int) -> bool:
+        return bool(source.signal_masks(self.pid)[0] >> (signal - 1) & 1)
+
+    def catches(self, signal: int) -> bool:
+        return bool(source.signal_masks(self.pid)[1] >> (signal - 1) & 1)
+
+    def writes_to_terminal(self) -> bool:
+        return (source.output(self.pid) or "").startswith(("/dev/pts/", "/dev/tty"))
+
+    def foreground(self) -> int:
+        """The process group that has this one's terminal; not positive if there is none."""
+        return source.foreground(self.pid)
+
+    def parent(self) -> int:
+        return source.parent(self.pid)
+
     def session(self) -> int | None:
         try:
             return os.getsid(self.pid)

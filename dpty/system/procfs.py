@@ -3,7 +3,7 @@
 import os
 import time
 
-_STATE, _PARENT, _THREADS, _START_TICKS = 0, 1, 17, 19
+_STATE, _PARENT, _FOREGROUND, _THREADS, _START_TICKS, _IGNORED, _CAUGHT = 0, 1, 5, 17, 19, 30, 31
 
 
 def _read(path: str) -> bytes:
@@ -60,6 +60,25 @@ def started_at(pid: int) -> float | None:
 def parent(pid: int) -> int:
     stat = _stat(pid)
     return int(stat[_PARENT]) if stat else 0
+
+
+def is_stopped(pid: int) -> bool:
+    return _stat(pid)[:1] == [b"T"]
+
+
+def signal_masks(pid: int) -> tuple[int, int]:
+    """Those that it ignores, and those that it catches."""
+    stat = _stat(pid)
+    return (int(stat[_IGNORED]), int(stat[_CAUGHT])) if stat else (0, 0)
+
+
+def foreground(pid: int) -> int:
+    stat = _stat(pid)
+    return int(stat[_FOREGROUND]) if stat else 0
+
+
+def output(pid: int) -> str | None:
+    return _link(f"/proc/{pid}/fd/1")
 
 
 def children(pid: int) -> list[int]:

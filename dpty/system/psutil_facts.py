@@ -1,11 +1,21 @@
 """Process facts from psutil, for systems without /proc. See `processes` for the meaning of each."""
 
+import sys
 from collections.abc import Callable
 from typing import TypeVar
 
 import psutil
 
+if sys.platform == "darwin":
+    from dpty.system import darwin as kernel
+else:
+    from dpty.system import procfs as kernel
+
 T = TypeVar("T")
+
+# psutil lacks the last three. Its start times move with the clock, and it reads every process to find one's children.
+identity, children = kernel.identity, kernel.children
+signal_masks, foreground, output = kernel.signal_masks, kernel.foreground, kernel.output
 
 
 def _ask(pid: int, question: Callable[[psutil.Process], T], otherwise: T) -> T:
@@ -19,8 +29,8 @@ def pids() -> list[int]:
     return psutil.pids()
 
 
-def identity(pid: int) -> str | None:
-    return _ask(pid, lambda p: None if p.status() == psutil.STATUS_ZOMBIE else f"{pid}:{p.create_time()}", None)
+def is_stopped(pid: int) -> bool:
+    return _ask(pid, lambda p: p.status() == psutil.STATUS_STOPPED, False)
 
 
 def started_at(pid: int) -> float | None:
@@ -29,10 +39,6 @@ def started_at(pid: int) -> float | None:
 
 def parent(pid: int) -> int:
     return _ask(pid, lambda p: p.ppid(), 0)
-
-
-def children(pid: int) -> list[int]:
-    return _ask(pid, lambda p: [child.pid for child in p.children()], [])
 
 
 def argv(pid: int) -> list[str]:

@@ -82,12 +82,16 @@ def _at_short_path(folder: Folder, use: Callable[[str], None]) -> None:
 
 
 def peer_identity(peer: Socket) -> tuple[int, int]:
-    """(pid, uid)"""
+    """(pid, uid). Raises ConnectionError if the peer has left and taken them with it, as on macOS."""
     if sys.platform == "linux":
         pid, uid, _ = struct.unpack("iII", peer.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12))
     else:
-        _, uid = struct.unpack_from("II", peer.getsockopt(_SOL_LOCAL, _LOCAL_PEERCRED, 76))
-        pid = peer.getsockopt(_SOL_LOCAL, _LOCAL_PEERPID)
+        try:
+            _, uid = struct.unpack_from("II", peer.getsockopt(_SOL_LOCAL, _LOCAL_PEERCRED, 76))
+            pid = peer.getsockopt(_SOL_LOCAL, _LOCAL_PEERPID)
+        except OSError as error:  # a client waits for its welcome, so one that has left has asked for nothing
+            peer.close()
+            raise ConnectionAbortedError from error
     return pid, uid
 
 

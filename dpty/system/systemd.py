@@ -39,12 +39,38 @@ def is_safer_in_login(cgroups: str) -> bool:
     return bool(in_login) and not is_lingering() and not logout_kills_processes()
 
 
-def own_scope(session_id: str) -> list[str]:
-    """Words to put before a command so that it outlives this login or service. Empty if they would not help."""
+def scope_commands(session_id: str) -> list[list[str]]:
+    """Prefixes that make a command outlive this login or service, best first. Empty if they would not help."""
     if not runtime_directory():
         return []
     with open("/proc/self/cgroup") as cgroups:
         if is_safer_in_login(cgroups.read()):
             return []
     unit = f"dpty-{session_id}-{os.urandom(3).hex()}"
-    return ["systemd-run", "--user", "--scope", "--quiet", "--collect", f"--unit={unit}", "--description=dpty session"]
+    scope = ["systemd-run", "--user", "--scope", "--quiet", "--collect", f"--unit={unit}", "--description=dpty session"]
+    # By default, one process killed for want of memory ends its whole scope. Older managers refuse the setting.
+    return [[*scope, "--property=OOMPolicy=continue"], scope]
+
+
+def ask(*command: str) -> str | None:
+    """What systemctl or loginctl prints, or None if it fails."""
+    import subprocess
+
+    env = os.environ | {"XDG_RUNTIME_DIR": runtime_directory() or ""}
+    try:
+        done = subprocess.run(command, env=env, capture_output=True, timeout=30)
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return None if done.returncode else os.fsdecode(done.stdout).strip()
+
+
+def unit_directory() -> str | None:
+    """Where the running manager reads the user's own units. It has its own idea of XDG_CONFIG_HOME."""
+    import shlex
+
+    paths = shlex.split(ask("systemctl", "--user", "show", "--property=UnitPath", "--value") or "")
+    return next((path.removesuffix(".control") for path in paths if path.endswith("/systemd/user.control")), None)
+
+
+def is_enabled(unit: str) -> bool:
+    return ask("systemctl", "--user", "is-enabled", unit) == "enabled"

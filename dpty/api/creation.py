@@ -1,0 +1,113 @@
+"""Creating a session, so that nobody ever sees half of one, or two with one name."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from dpty.api.launcher import KeeperDied, Launcher, order_for
+from dpty.api.stopping import delete
+from dpty.errors import Conflict, InvalidInput, LaunchFailed, StorageError
+from dpty.store import claim, config, events, login, state
+from dpty.store.record import Record, Status
+from dpty.store.state import SessionFiles
+from dpty.system import terminal
+from dpty.system.commands import locate
+from dpty.system.folder import Folder
+from dpty.system.terminal import Size
+from dpty.values import replace
+
+
+def create(
+    home: str,
+    command: Sequence[str],
+    fields: dict[str, Any],
+    *,
+    cwd: str | None,
+    env: Mapping[str, str],
+    size: Size,
+    pipe: bool,
+    await_terminal: bool,
+) -> SessionFiles:
+    session_id = os.urandom(4).hex()
+    with Launcher(session_id, pipe=pipe) as launcher:
+        from dpty.api import defaults, preflight, runaway
+
+        settings, environment = config.load(), defaults.environment(env)
+        if pipe and not command:
+            raise InvalidInput("a pipe session needs a command; give one after --")
+        argv, directory = preflight.check_command(command) or defaults.command(), preflight.directory(cwd)
+        kind = defaults.kind(argv, locate(argv, directory, environment), pipe)
+        created_at = events.timestamp(time.time())
+        record = Record(
+            id=session_id,
+            name="",
+            kind=kind,
+            command=argv,
+            cwd=directory,
+            restart="",
+            created_at=created_at,
+            labels={},
+            pipe=pipe,
+            umask=defaults.umask(),
+            erase=terminal.erase_key(0),
+        )
+        record = record.with_settings(fields)
+        record = replace(record, restart=record.restart or defaults.policy(record, settings))
+        environment = runaway.check(record, environment)
+        record, guard, lock = _register(home, record, environment, env, size)
+        files = SessionFiles(home, session_id)
+        with guard:
+            try:
+                launcher.run(replace(order_for(files, record, settings, size), await_terminal=await_terminal), lock)
+            except KeeperDied:
+                raise
+            except (LaunchFailed, StorageError):
+                delete(files)
+                raise
+            finally:
+                os.close(lock)
+    return files
+
+
+def _register(
+    home: str, record: Record, environment: dict[str, str], chosen: Mapping[str, str], size: Size
+) -> tuple[Record, Folder, int]:
+    """Name the session and make its folder. Returns its record, the session's lock and the keeper's lock."""
+    from dpty.api import defaults
+
+    keepers = state.keepers(home, create=True)
+    with keepers.lock():
+        for name in keepers.names():
+            if name.startswith("."):  # left by a command that was killed
+                keepers.remove(name)
+        record = replace(record, name=record.name or defaults.name(record, {*state.names(home).values()}))
+        refuse_taken_name(home, record.name, record.id)
+        draft = f".{record.id}"  # until it is whole, so that nobody ever sees half a session
+        try:
+            files = SessionFiles(home, record.id, keepers.child(draft, create=True))
+            files.ensure_token()
+            files.save_environment(environment)
+            files.save_record(record)
+            files.save_status(Status(size=size[:2], pipe=record.pipe))
+            login.publish(files.folder, environment)
+            login.pin(files.folder, chosen)
+            locks = files.folder.lock(), files.take_keeper_lock()
+            claim.stake(files.folder, locks[1])
+        except BaseException:
+            keepers.remove(draft)
+            raise
+        keepers.rename(draft, record.id)
+        keepers.sync()
+    return record, *locks
+
+
+def refuse_taken_name(home: str, name: str, session_id: str) -> None:
+    """Call with the lock of `keepers/` held."""
+    for other, its_name in state.names(home).items():
+        if other != session_id and name in (its_name, other):
+            raise Conflict(
+                f"the name {name!r} is taken by session {other}; choose another, or attach to or forget that one"
+            )
