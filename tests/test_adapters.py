@@ -125,3 +125,45 @@ def test_other_modes_are_not_conversations(line):
 )
 def test_other_programs_are_not_agents(line):
     assert agents.identify(line.split()) is None
+
+
+CODEX_ASKS = "  Would you like to run the following command?\n\n{}\n› 1. Yes, proceed (y)\n  2. No (esc)\n"
+CLAUDE_ASKS = (
+    "─" * 40 + "\n Bash command\n╌╌╌\n{}\n╌╌╌\n Do you want to proceed?\n ❯ 1. Yes\n   2. No\n{}\n esc to cancel\n"
+)
+
+
+@pytest.mark.parametrize(
+    ("name", "screen", "summary"),
+    [
+        ("codex", CODEX_ASKS.format("  $ echo a\n\n  touch  b"), "run the following command?\n$ echo a\ntouch  b"),
+        ("codex", CODEX_ASKS.format("  $ echo a\n  [… 49 lines] ^a view all"), None),
+        ("claude", CLAUDE_ASKS.format(" │ echo a\n │\n │ touch b", ""), "Bash command\necho a\ntouch b"),
+        ("claude", CLAUDE_ASKS.format(" │ touch b", " ↑ 4 more lines"), None),
+        ("claude", CLAUDE_ASKS.format(" │ touch b", "").partition("╌╌╌\n")[2], None),
+    ],
+)
+def test_a_dialog_is_summarised_whole_or_not_at_all(name, screen, summary):
+    dialog = agents.AGENTS[name].dialog(screen)
+    assert (dialog and dialog.summary) == summary
+
+
+def test_a_command_that_quotes_a_dialog_hides_nothing():
+    screen = CODEX_ASKS.format("  $ rm -r x\n" + CODEX_ASKS.format("  $ echo a"))
+    assert "rm -r x" in agents.AGENTS["codex"].dialog(screen).summary
+
+
+@pytest.mark.parametrize(
+    ("line", "is_shared"),
+    [
+        ("/lib/claude.exe daemon run --origin transient", True),
+        ("/share/claude/versions/2.1.358 daemon run", True),
+        ("'claude bg-pty-host' --bg-pty-host x.sock", True),
+        ("/bin/grok-native agent leader --no-exit-on-disconnect", True),
+        ("claude 'daemon run'", False),
+        ("grok agent stdio", False),
+        ("other daemon run", False),
+    ],
+)
+def test_servers_that_other_terminals_use_are_known(line, is_shared):
+    assert any(agent.is_shared_server(shlex.split(line)) for agent in agents.AGENTS.values()) == is_shared

@@ -64,7 +64,7 @@ class Observation(Value):
 class Dialog(Value):
     """A permission dialog on the screen. Keys are `dpty send -k` names."""
 
-    summary: str
+    summary: str  # the whole command or paths, a line for each row
     approve: str  # grants this one request, whichever choice is highlighted
     deny: str
 
@@ -213,7 +213,7 @@ class Agent:
         return next((activity for sign, activity in self.screen_signs if re.search(rf"{sign}\Z", bottom)), None)
 
     def dialog(self, screen: str) -> Dialog | None:
-        """The permission dialog on this screen, if it is one that is known to be safe to answer."""
+        """The permission dialog on this screen, if all of it shows and it is known to be safe to answer."""
         return None
 
     def hook_request(self, payload: dict[str, Any]) -> str | None:
@@ -226,6 +226,11 @@ class Agent:
     def is_shared_server(self, argv: list[str]) -> bool:
         """Whether this process serves other terminals too, and so must outlive a stop."""
         return False
+
+
+def dialog_text(rows: str, frame: str) -> str:
+    """Each row that has text, without the `frame` pattern. A wrapped row cannot be told from a new line."""
+    return "\n".join(text for row in rows.split("\n") if (text := re.sub(frame, "", row).rstrip()))
 
 
 def program_name(word: str) -> str:

@@ -7,7 +7,7 @@ import os
 import re
 import shlex
 
-from dpty.agents.base import Agent, Context, Dialog, Launch, Observation, Storage
+from dpty.agents.base import Agent, Context, Dialog, Launch, Observation, Storage, dialog_text
 from dpty.agents.evidence import modified, read_json
 from dpty.agents.grammar import Grammar
 from dpty.agents.line_protocols import describe_tool
@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 _ACTIVITY = {"busy": "working", "waiting": "waiting", "idle": "idle"}
 _HOOK_SECONDS = 2_000_000  # the keeper holds the deadline; this just fits a JavaScript timer
 _QUESTIONS = ("AskUserQuestion", "ExitPlanMode")  # these need the user's answer, not a yes
-_DIALOG = re.compile(r"^─{20,}\n((?:(?!─{20}).*\n)+?) *Do you want to .*\n[ ❯]*1\. Yes\n", re.MULTILINE)
+_DIALOG = re.compile(r"^─{20,}\n((?:(?!─{20}).*\n)+) *Do you want to .*\n[ ❯]*1\. Yes\n", re.MULTILINE)
+_CUT = r"[↑↓] \d+ more lines?|… ?\+?\d+ (more )?(lines?|char)|\d+ lines? (hidden|truncated)"
 
 
 class Claude(Agent):
@@ -96,7 +97,16 @@ class Claude(Agent):
         found = [*_DIALOG.finditer(screen)]
         if not found or "esc to cancel" not in screen[found[-1].end() :].lower():
             return None
-        return Dialog(summary=" ".join(found[-1][1].replace("╌", "").split()), approve="1", deny="escape")
+        if re.search(_CUT, screen[found[-1].start() :]):
+            return None
+        return Dialog(summary=dialog_text(found[-1][1], r"^╌+$|^ (│ ?)?"), approve="1", deny="escape")
+
+    def is_shared_server(self, argv: list[str]) -> bool:
+        """Its daemon, and the background conversations under it, which rename themselves and can outlive it."""
+        if argv[:1] in (["claude bg-pty-host"], ["claude bg-spare"]):
+            return True
+        is_server = argv[1:3] == ["daemon", "run"] or argv[1:2] in (["--bg-pty-host"], ["--bg-spare"])
+        return is_server and "claude" in argv[0]
 
     def hook_request(self, payload: dict[str, Any]) -> str | None:
         if payload.get("hook_event_name") != "PermissionRequest" or payload.get("tool_name") in _QUESTIONS:

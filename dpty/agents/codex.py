@@ -11,7 +11,7 @@ import os
 import re
 
 from dpty.agents import evidence
-from dpty.agents.base import UUID, Agent, Context, Dialog, Launch, Observation, Storage, program_name
+from dpty.agents.base import UUID, Agent, Context, Dialog, Launch, Observation, Storage, dialog_text, program_name
 from dpty.agents.grammar import CommandLine, Grammar
 
 TYPE_CHECKING = False
@@ -20,7 +20,9 @@ if TYPE_CHECKING:
 
 _REOPENING = ("resume", "fork")
 _ECHO = r"^› (.*)(?=(?:\n.*)*?\n› )"  # the last such line is the input box
-_DIALOG = re.compile(r"^ *Would you like to (.*\n(?:.*\n)*?)[ ›]*1\. Yes, proceed \(y\)\n", re.MULTILINE)
+# From the first heading to the last choice, since a command may quote either.
+_DIALOG = re.compile(r"^ *Would you like to (.*\?\n(?:.*\n)*)[ ›]*1\. Yes, proceed \(y\)\n", re.MULTILINE)
+_CUT = r"\[… \d+ lines?\]"
 
 
 class Codex(Agent):
@@ -106,10 +108,10 @@ class Codex(Agent):
         return Observation()
 
     def dialog(self, screen: str) -> Dialog | None:
-        found = [*_DIALOG.finditer(screen)]
-        if not found or "(esc)" not in screen[found[-1].end() :]:
+        found = _DIALOG.search(screen)
+        if not found or "(esc)" not in screen[found.end() :] or re.search(_CUT, found[1]):
             return None
-        return Dialog(summary=" ".join(found[-1][1].split()), approve="y", deny="escape")
+        return Dialog(summary=dialog_text(found[1], "^  "), approve="y", deny="escape")
 
     def is_shared_server(self, argv: list[str]) -> bool:
         is_server = bool(argv) and program_name(argv[0]) == "codex" and "app-server" in argv

@@ -49,6 +49,9 @@ class Grok(Agent):
         # The folder is made at launch, and this file at the first message.
         return bool(self.find(context, "sessions/*/{id}/updates.jsonl", conversation))
 
+    def is_shared_server(self, argv: list[str]) -> bool:
+        return argv[1:3] == ["agent", "leader"] and ("grok" in argv[0] or "--relay-on-demand" in argv)
+
     def observe(self, processes: list[Process], context: Context) -> Observation:
         path = os.path.join(self.root(context), "active_sessions.json")
         pids = [process.pid for process in processes if evidence.modified(path) > (process.started_at() or 0) - 1]

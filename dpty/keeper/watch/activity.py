@@ -37,6 +37,11 @@ def from_report(report: str) -> str | None:
     return "asking" if activity == "waiting" and fields.get("kind") == "permission" else activity
 
 
+def is_own_report(report: str) -> bool:
+    """One with an id is about a part of the program, such as a subagent or a background task."""
+    return not re.search(r"(^|[:;])id=[^:;]", report)
+
+
 def interpret(signs: Signs, before: str | None, sight: Sight) -> tuple[Signs, list[str | None]]:
     """The new signs, and each activity since the last look, so that a turn shorter than a look is not missed."""
     signs, agent, seen = Signs() if sight.is_new_job else signs, sight.agent, sight.seen
@@ -46,7 +51,7 @@ def interpret(signs: Signs, before: str | None, sight: Sight) -> tuple[Signs, li
     # Its own file outranks its signals, which only fill in a turn that began and ended between two looks.
     is_outranked = seen.activity is not None and seen.since == signs.since
     for source, text in () if are_last_words or is_outranked else sight.view.signals:
-        if source == "report":
+        if source == "report" and is_own_report(text):
             has_reported, signalled = True, from_report(text)
         elif source == "title" and agent and not has_reported:
             signalled = agent.title_activity(text)
