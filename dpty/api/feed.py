@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import fcntl
+import time
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import TypeVar
 
 from dpty.api.connection import Connection, Gone, connect
 from dpty.api.results import Chunk, Frame
-from dpty.messages import Doing, Farewell, Follow
+from dpty.messages import Doing, Farewell, Follow, Following
 from dpty.protocol import LineSplitter
 from dpty.store import journal, readers
 from dpty.store.journal import Entry
-from dpty.store.state import SessionFiles
+from dpty.store.state import STATUS, SessionFiles
+
+T = TypeVar("T")
+_LOCK_CHECK_SECONDS = 0.01
 
 
 def stored(files: SessionFiles, start: int, end: int | None = None, name: str = journal.OUTPUT) -> Iterator[Entry]:
@@ -20,41 +27,103 @@ def stored(files: SessionFiles, start: int, end: int | None = None, name: str = 
         yield Entry(at=end)
 
 
+def segments(files: SessionFiles, name: str = journal.OUTPUT) -> list[tuple[int, int]]:
+    return journal.segments(files.folder.child(name)) if files.folder.stat(name) else []
+
+
 def stored_farewell(files: SessionFiles) -> Farewell:
     """What the keeper would have said, for a session whose keeper has gone."""
     status = files.status()
     return Farewell(end="lost" if status.state == "running" else status.state, exit_code=status.exit_code)
 
 
+def await_restart(files: SessionFiles, timeout: float | None) -> None:
+    """`dpty restart` holds the session's lock from before its stop until after its start. Raises TimeoutError."""
+    deadline = time.monotonic() + (timeout or 0)
+    with files.folder.child(".") as holder:
+        while True:
+            try:
+                return fcntl.flock(holder.fd, fcntl.LOCK_SH | (0 if timeout is None else fcntl.LOCK_NB))
+            except BlockingIOError:
+                if time.monotonic() >= deadline:
+                    raise TimeoutError from None
+                time.sleep(_LOCK_CHECK_SECONDS)
+
+
+def with_keeper(files: SessionFiles, use: Callable[[Connection], T]) -> T | None:
+    """Tries again with each keeper that takes over from one that has gone. None if there is none left.
+
+    The connection is closed if `use` fails, and is otherwise its own."""
+    while connection := connect(files):
+        try:
+            return use(connection)
+        except BaseException as error:
+            connection.peer.close()
+            if not isinstance(error, Gone):
+                raise
+    return None
+
+
+def glance(files: SessionFiles, *, screen: bool) -> Following | None:
+    """What a new follower would be told first."""
+
+    def ask(connection: Connection) -> Following:
+        with connection:
+            return connection.ask(Follow(screen=screen))
+
+    return with_keeper(files, ask)
+
+
 class Feed:
     """What a keeper tells a follower, with anything that it skipped filled in from the journal."""
 
-    def __init__(self, files: SessionFiles, connection: Connection, start: int | None, request: Follow) -> None:
-        """With no `start`, only what comes from now on."""
-        self._files, self.connection = files, connection
+    def __init__(
+        self, files: SessionFiles, connection: Connection, start: int | None, request: Follow, *, lasting: bool = False
+    ) -> None:
+        """With no `start`, only what comes from now on. A `lasting` feed goes on with the session's next keeper, after
+        `dpty restart` or a lost connection; `connection` and `first` are then that keeper's."""
+        self._files, self.connection, self._request, self._is_lasting = files, connection, request, lasting
         self.first = connection.ask(request)
         self.place = self.first.at if start is None else start
         self.activity: str | None = None
         self.farewell: Farewell | None = None
-        self._wants_output = request.output
+        self._is_between_keepers = False
+        self._stop: Farewell | None = None  # not passed on until it is known not to be half of a restart
+
+    @staticmethod
+    def lasting(files: SessionFiles, start: int | None, request: Follow, timeout: float | None = None) -> Feed | None:
+        """None if the session has no keeper, and is not being given one. Raises TimeoutError."""
+        begin = partial(Feed, files, start=start, request=request, lasting=True)
+        if feed := with_keeper(files, begin):
+            return feed
+        await_restart(files, timeout)
+        return with_keeper(files, begin)
+
+    def close(self) -> None:
+        self.connection.peer.close()
 
     def catch_up(self, end: int | None) -> Iterator[Entry]:
-        if self._wants_output and (end is None or end > self.place):
+        if self._request.output and (end is None or end > self.place):
             for entry in stored(self._files, self.place, end):
                 self.place = entry.at + len(entry.data)
                 yield entry
 
     def step(self, timeout: float | None = None) -> Iterator[Entry]:
-        """The entries up to and including the next frame. Raises TimeoutError."""
+        """The entries up to and including the next frame. Raises TimeoutError, after which it may be called again."""
+        if self._is_between_keepers:
+            yield from self._rejoin(timeout)
+            return
         try:
             news, data = self.connection.receive_news(timeout)
         except Gone:
-            farewell = stored_farewell(self._files)
-            yield from self.catch_up(None)
-            self.farewell = farewell
+            self._is_between_keepers = self._is_lasting
+            if not self._is_lasting:
+                yield from self._end_from_files()
             return
         yield from self.catch_up(news.at)
-        if isinstance(news, Farewell):
+        if isinstance(news, Farewell) and news.end == "stopped" and self._is_lasting:
+            self._stop, self._is_between_keepers = news, True
+        elif isinstance(news, Farewell):
             self.farewell = news
         elif isinstance(news, Doing):
             self.activity = news.activity
@@ -62,23 +131,38 @@ class Feed:
             self.place = news.at + len(data)
             yield Entry(at=news.at, data=data, size=news.size, restart=news.restart)
 
+    def _rejoin(self, timeout: float | None) -> Iterator[Entry]:
+        files, self.activity = self._files, None
+        self.close()
+        await_restart(files, timeout)
+        is_over = not files.folder.stat(STATUS) or (self._stop and files.status().state == "stopped")
+        if is_over or not (found := with_keeper(files, lambda new: (new, new.ask(self._request)))):
+            yield from self._end_from_files(self._stop if is_over else None)
+            return
+        self.connection, self.first = found
+        if not segments(files) and (self._stop or self.first.at < self.place):
+            self.place = self.first.input_at or 0  # with no journal, a new keeper counts afresh
+        self._stop, self._is_between_keepers = None, False
+        yield from self.catch_up(self.first.at)
+
+    def _end_from_files(self, farewell: Farewell | None = None) -> Iterator[Entry]:
+        farewell = farewell or stored_farewell(self._files)
+        yield from self.catch_up(None)
+        self.farewell = farewell
+
 
 def entries(files: SessionFiles, start: int, follow: bool) -> Iterator[Entry]:
     """Following ends when the program ends for good."""
-    connection = connect(files) if follow else None
-    if not connection:
+    if not (follow and (feed := Feed.lasting(files, start, Follow(output=True)))):
         yield from stored(files, start)
         return
-    with connection:
-        try:
-            feed = Feed(files, connection, start, Follow(output=True))
-        except Gone:
-            yield from stored(files, start)
-            return
+    try:
         yield Entry(at=start, size=files.stored_status().size)
         yield from feed.catch_up(feed.first.at)
         while not feed.farewell:
             yield from feed.step()
+    finally:
+        feed.close()
 
 
 def as_chunks(source: Iterable[Entry], place: int) -> Iterator[Chunk]:

@@ -4,75 +4,116 @@ from __future__ import annotations
 
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable
 from contextlib import closing
-from functools import partial
 
 from dpty import messages
-from dpty.api.connection import Gone, connect
-from dpty.api.feed import stored
+from dpty.api.connection import Connection
+from dpty.api.feed import segments, stored, with_keeper
 from dpty.api.results import describe
 from dpty.errors import StorageError
-from dpty.screen import sequences
 from dpty.store import config, journal
 from dpty.store.journal import Entry
 from dpty.store.state import SessionFiles
+from dpty.values import Frozen
 
-Piece = tuple[bytes, int]
+
+class Place(Frozen):
+    """All that is needed to go on reading."""
+
+    offset: int = 0
+    screen: bytes = b""  # what a renderer held there
 
 
-_CONTROLS = re.compile(rb"[\0-\x08\x0b-\x1f\x7f]|\xc2[\x80-\x9f]")
+class Manner(Frozen):
+    is_watched: bool = False  # give each line as it appears
+    is_open_ended: bool = False  # more will be read later, so keep back what is unfinished
+    place: Place | None = None  # a reader's; each piece then comes with the place after it
+
+
+Pieces = Generator[tuple[bytes, Place | None], None, None]
+
+_C0 = re.compile(rb"[\0-\x08\x0b-\x1f]")
+_C1 = re.compile(rb"\xc2([\x80-\x84\x86-\x9f])")
+_LONGEST_HELD_LINE = 32 * 1024 * 1024
 _FIRST_TAIL_BYTES = 256 * 1024
-_SCREENFUL_BYTES = 64 * 1024
 _PIPE_LINES, _PIPE_SCROLLBACK_LINES = 24, 10_000
 
 
-def whole_lines(source: Iterable[Entry], is_open_ended: bool) -> Iterator[Piece]:
+def _harmless(lines: bytes) -> bytes:
+    """Without what would command a terminal. JSON strings may hold C1 controls, so those get JSON's own escapes."""
+    return _C1.sub(lambda found: b"\\u00%x" % found[1][0], _C0.sub(b"", lines))
+
+
+def whole_lines(source: Iterable[Entry], manner: Manner) -> Pieces:
     """For a pipe session, whose output was never drawn on a terminal."""
-    held: list[bytes] = []
-    end = 0
+    held, end = bytearray(), 0
     for entry in source:
+        if held and (entry.restart is not None or entry.at > end):
+            held += b"\n"  # the rest of that line will never come
+            cut = len(held)
+        else:
+            cut = 0
+        if (newline := entry.data.rfind(b"\n")) >= 0:
+            cut = len(held) + newline + 1
+        held += entry.data
         end = entry.at + len(entry.data)
-        ended, newline, rest = entry.data.rpartition(b"\n")
-        if newline or len(held) > 128:
-            yield _CONTROLS.sub(b"", b"".join([*held, ended, newline])), end - len(rest) if newline else 0
-            held = []
-        held += [rest] if rest else []
-    if not is_open_ended:
-        yield _CONTROLS.sub(b"", b"".join(held)), end
+        if cut := cut or (len(held) - held.endswith(b"\xc2") if len(held) > _LONGEST_HELD_LINE else 0):
+            text, held = bytes(held[:cut]), held[cut:]
+            yield _harmless(text), Place(offset=end - len(held))
+    if not manner.is_open_ended:
+        yield _harmless(bytes(held)), Place(offset=end)
 
 
-def as_shown(source: Iterable[Entry], size: tuple[int, int], is_live: bool, is_open_ended: bool) -> Iterator[Piece]:
-    """For a terminal session. Output that crashes libghostty is given without its escape sequences instead."""
-    from dpty.screen.plain import PlainText
-    from dpty.system.crashes import Crashed, CrashGuard
+def as_shown(source: Iterable[Entry], size: tuple[int, int], manner: Manner, earlier: Iterable[Entry] = ()) -> Pieces:
+    """For a terminal session. `earlier` is the output before the reader's place, in case its screen will not load."""
+    from dpty.api.renderer import Renderer
 
-    def show(entry: Entry) -> bytes:
-        text = plain.restart() if entry.restart is not None else b""
-        if entry.size:
-            plain.resize(*entry.size)
-        return text + plain.feed(entry.data) + (plain.pause() if is_live else b"")
+    with closing(Renderer(size)) as renderer:
+        place = manner.place or Place()
+        if place.screen and not renderer.load(place.screen):
+            for entry in earlier:
+                if entry.size:
+                    renderer.call("resize", *entry.size)
+                renderer.feed(entry.data)
+            renderer.call("pause", manner.is_watched)
+        end, is_new_run = place.offset, False
 
-    plain, place, end, recent = PlainText(*size), 0, 0, b""
-    with closing(CrashGuard()) as guard:
+        def here() -> Place | None:
+            return manner.place and Place(offset=end, screen=renderer.save())
+
+        # Marks wait for the output after them. A place is then always before the marks at its offset, so that they act
+        # once, however many reads see them.
+        new_size: tuple[int, int] | None = None
         for entry in source:
-            size = entry.size or size
-            try:
-                text = guard.call(partial(show, entry))
-            except Crashed:
-                on_screen = b"\n".join(recent.split(b"\n")[-size[1] :])  # perhaps not given out yet
-                text = _CONTROLS.sub(b"", sequences.strip(on_screen + entry.data))
-                plain = PlainText(*size, clusters=False)
-            if entry.at > end:
-                place = entry.at
-            end, recent = entry.at + len(entry.data), (recent + entry.data[-_SCREENFUL_BYTES:])[-_SCREENFUL_BYTES:]
-            if is_live and (plain.is_full_screen or entry.restart is not None):
-                place = end
-            elif is_live and b"\n" in entry.data:
-                place = entry.at + entry.data.rindex(b"\n") + 1
-            yield text, place
-        if not is_open_ended:  # a reader gets a running program's last line when it is finished
-            yield guard.call(plain.finish), end
+            new_size = entry.size or new_size
+            is_new_run = is_new_run or entry.restart is not None or entry.at > end
+            if not entry.data:
+                if entry.at > end:  # trimmed or never kept, so the line before the gap is over
+                    end, text = entry.at, renderer.collect() + renderer.call("restart")
+                    yield text, here()
+                continue
+            text = renderer.collect()
+            text += renderer.call("restart") if is_new_run else b""
+            text += renderer.call("resize", *new_size) if new_size else b""
+            renderer.begin(entry.data)
+            end, new_size, is_new_run = entry.at + len(entry.data), None, False
+            if manner.is_watched:
+                yield text + renderer.collect() + renderer.call("pause", True), here()
+            elif manner.place:
+                yield text + renderer.collect(), here()
+            else:
+                yield text, None  # written while the child works on the next
+        yield renderer.collect() + renderer.call("pause" if manner.is_open_ended else "finish"), here()
+
+
+def render(files: SessionFiles, source: Iterable[Entry], raw: bool, manner: Manner) -> Pieces:
+    if raw:
+        return ((entry.data, Place(offset=entry.at + len(entry.data))) for entry in source)
+    status = files.stored_status()
+    if status.pipe:
+        return whole_lines(source, manner)
+    return as_shown(source, status.size, manner, stored(files, 0, manner.place.offset if manner.place else 0))
 
 
 def read_screen(files: SessionFiles, *, scrollback: bool = False, ansi: bool = False, unwrap: bool = False) -> str:
@@ -81,17 +122,17 @@ def read_screen(files: SessionFiles, *, scrollback: bool = False, ansi: bool = F
     if status.pipe:
         count = _PIPE_SCROLLBACK_LINES if scrollback else _PIPE_LINES
         return b"".join(last_lines(files, count, raw=False)).decode(errors="replace")
-    if connection := connect(files):
+
+    def ask(connection: Connection) -> str:
         with connection:
-            try:
-                pieces = []
-                connection.send(request)
-                while (frame := connection.receive(messages.Text))[0].more:
-                    pieces.append(frame[1])
-                return b"".join(pieces).decode()
-            except Gone:
-                pass
-    return _read_saved(files, status.size, request)
+            pieces = []
+            connection.send(request)
+            while (frame := connection.receive(messages.Text))[0].more:
+                pieces.append(frame[1])
+            return b"".join(pieces).decode()
+
+    text = with_keeper(files, ask)
+    return _read_saved(files, status.size, request) if text is None else text
 
 
 def _read_saved(files: SessionFiles, size: tuple[int, int], request: messages.Screen) -> str:
@@ -121,24 +162,9 @@ def last_lines(
         start = max(spans[0][0], end - reach)
         # The extra lines are those that the cut may have spoilt.
         kept: deque[bytes] = deque(maxlen=count + 1 + (0 if raw else files.stored_status().size[1]))
-        for text, _ in render(files, stored(files, start, end, name), raw, False, False):
+        for text, _ in render(files, stored(files, start, end, name), raw, Manner()):
             unfinished = kept.pop() if text and kept and not kept[-1].endswith(b"\n") else b""
             kept.extend(re.findall(rb"[^\n]*\n|[^\n]+", unfinished + text))
         if start == spans[0][0] or len(kept) == kept.maxlen:
             return list(kept)[-count:]
         reach *= 8
-
-
-def segments(files: SessionFiles, name: str) -> list[tuple[int, int]]:
-    return journal.segments(files.folder.child(name)) if files.folder.stat(name) else []
-
-
-def render(
-    files: SessionFiles, source: Iterable[Entry], raw: bool, is_live: bool, is_open_ended: bool
-) -> Iterator[Piece]:
-    if raw:
-        return ((entry.data, entry.at + len(entry.data)) for entry in source)
-    status = files.stored_status()
-    if status.pipe:
-        return whole_lines(source, is_open_ended)
-    return as_shown(source, status.size, is_live, is_open_ended)

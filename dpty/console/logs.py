@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 
-from dpty.api.feed import entries, stored
-from dpty.api.text import last_lines, render, segments
+from dpty.api.feed import entries, segments, stored
+from dpty.api.text import Manner, Place, last_lines, render
 from dpty.console import output
 from dpty.errors import InvalidInput
 from dpty.store import journal, readers
@@ -28,7 +29,7 @@ def write(
     if stderr and (follow or not files.stored_status().pipe):
         raise InvalidInput("--stderr is for a pipe session, and cannot follow; drop it, or -f")
     name = journal.STDERR if stderr else journal.OUTPUT
-    start = 0 if reader is None else readers.load(files.folder, reader)
+    start, screen = (0, b"") if reader is None else readers.load_with_screen(files.folder, reader)
     last = b""
     if lines is not None:
         start = max((end for _, end in segments(files, name)), default=0)
@@ -50,13 +51,22 @@ def write(
 
     source = stored(files, 0, None, name) if stderr else entries(files, start, follow)
     is_open_ended = reader is not None and not follow and files.status().state == "running"
-    is_live = follow or reader is not None
-    for text, place in render(files, noting_gaps(source, start), raw, is_live, is_open_ended):
-        output.write(text)
-        last = text or last
-        if reader is not None:
-            readers.save(files.folder, reader, place)
+    place = None if reader is None else Place(offset=start, screen=screen)
+    manner = Manner(is_watched=follow, is_open_ended=is_open_ended, place=place)
+    with closing(render(files, noting_gaps(source, start), raw, manner)) as pieces:
+        for text, place in pieces:
+            output.write(text)
+            last = text or last
+            if reader is not None and place:
+                _save(files, reader, place)
     _end_line(last, raw)
+
+
+def _save(files: SessionFiles, reader: str, place: Place) -> None:
+    if place.screen and segments(files):  # a session with no journal keeps no text anywhere
+        readers.save_with_screen(files.folder, reader, place.offset, place.screen)
+    else:
+        readers.save(files.folder, reader, place.offset)
 
 
 def _end_line(last: bytes, raw: bool) -> None:

@@ -3,6 +3,9 @@
 A journal is a folder of segments. `OFFSET.out` holds the program's bytes and nothing else, so any
 prefix of it is valid, and `OFFSET.marks` notes resizes and restarts as JSON lines. Offsets count
 every byte since the session began, and never go back.
+
+Marks cannot grow without limit: past a few at one offset each is merged into the last, and a segment's marks count
+against the cap once they are more than a few.
 """
 
 from __future__ import annotations
@@ -24,6 +27,7 @@ VERSION = 1
 OUTPUT, STDERR = "journal", "stderr"
 _SEGMENTS = 8
 _READ_SIZE = 256 * 1024
+_UNMERGED_MARKS, _FREE_MARK_BYTES = 8, 1024
 
 
 class Entry(Value):
@@ -33,6 +37,7 @@ class Entry(Value):
     data: bytes = b""
     size: tuple[int, int] | None = None
     restart: str | None = None  # a new run begins; the line that says why
+    count: int = 1  # how many marks were merged into this one
 
 
 def _name(start: int, suffix: str = "out") -> str:
@@ -52,7 +57,8 @@ def marks(folder: Folder) -> list[Entry]:
             try:
                 mark = json.loads(line)
                 size = (int(mark["size"][0]), int(mark["size"][1])) if mark.get("size") else None
-                found.append(Entry(at=int(mark["at"]), size=size, restart=mark.get("restart")))
+                count = int(mark.get("count", 1))
+                found.append(Entry(at=int(mark["at"]), size=size, restart=mark.get("restart"), count=count))
             except (ValueError, LookupError, TypeError, AttributeError):
                 continue  # torn by a crash
             if mark.get("version", VERSION) != VERSION:
@@ -82,20 +88,30 @@ def read(folder: Folder, start: int = 0, end: int | None = None) -> Iterator[Ent
     spans, noted = segments(folder), marks(folder)
     if end is None:
         end = max([start, *(stop for _, stop in spans), *(mark.at for mark in noted)])
+        spans = segments(folder)  # a mark may be newer than the first listing, and the bytes before it are no gap
     sizes = [mark.size for mark in noted if mark.size and mark.at < start]
     yield Entry(at=start, size=sizes[-1] if sizes else None)
     ahead = [mark for mark in reversed(noted) if start <= mark.at <= end]
     for fd, first, at, stop in stretches(folder, spans, start, end):
         while at < stop:
             while ahead and ahead[-1].at <= at:
-                yield ahead.pop()
+                yield from _unmerged(ahead.pop(), start)
             data = os.pread(fd, min(_READ_SIZE, stop - at, ahead[-1].at - at if ahead else stop), at - first)
             if not data:
                 break
             yield Entry(at=at, data=data)
             at += len(data)
-    yield from reversed(ahead)
+    for mark in reversed(ahead):
+        yield from _unmerged(mark, start)
     yield Entry(at=end)
+
+
+def _unmerged(mark: Entry, start: int) -> Iterator[Entry]:
+    """A checkpoint skips the marks that it has seen at its offset by counting, so blanks stand for merged ones."""
+    blank = Entry(at=mark.at)
+    for _ in range(mark.count - 1 if mark.at == start else 0):
+        yield blank
+    yield mark
 
 
 class Writer:
@@ -111,12 +127,14 @@ class Writer:
         self.move_to(folder)
         noted = marks(folder)
         self.end = max([floor, *(stop for _, stop in self._spans), *(mark.at for mark in noted)])
-        self.marks_at_end = sum(mark.at == self.end for mark in noted)
+        self.marks_at_end = sum(mark.count for mark in noted if mark.at == self.end)
         self._trim(0)
 
     def move_to(self, folder: Folder) -> None:
         self.close()
         self.folder, self._spans = folder, segments(folder)
+        found = ((start, folder.stat(_name(start, "marks"))) for start, _ in self._spans)
+        self._mark_bytes = {start: facts.st_size for start, facts in found if facts}
 
     def append(self, data: bytes) -> None:
         at, self.end, self.marks_at_end = self.end, self.end + len(data), 0
@@ -160,7 +178,7 @@ class Writer:
 
     def _segment_for(self, at: int) -> int:
         start, stop = self._spans[-1] if self._spans else (-1, -1)
-        if stop != at or stop - start >= self._segment_bytes:
+        if stop != at or self._weight(start, stop) >= self._segment_bytes:
             self.close()
             start = at
         if self._fd < 0:
@@ -174,16 +192,42 @@ class Writer:
         return start
 
     def _note(self, start: int, mark: dict[str, Any]) -> None:
-        # The newline comes first, to cut this line off from one that a crash tore.
-        self.folder.write(_name(start, "marks"), b"\n" + json.dumps(mark).encode(), os.O_APPEND)
+        name = _name(start, "marks")
+        is_crowded = self.marks_at_end >= _UNMERGED_MARKS and "version" not in mark
+        if is_crowded and (merged := _merge(self.folder.read(name), mark)):
+            self.folder.replace(name, merged)
+            self._mark_bytes[start] = len(merged)
+        else:
+            line = b"\n" + json.dumps(mark).encode()  # the newline cuts it off from a line that a crash tore
+            self.folder.write(name, line, os.O_APPEND)
+            self._mark_bytes[start] = self._mark_bytes.get(start, 0) + len(line)
         self.marks_at_end += mark["at"] == self.end
-        self._unsynced.add(_name(start, "marks"))
+        self._unsynced.add(name)
+
+    def _weight(self, start: int, stop: int) -> int:
+        """What a segment takes of the cap."""
+        return stop - start + max(0, self._mark_bytes.get(start, 0) - _FREE_MARK_BYTES)
 
     def _trim(self, room: int) -> None:
-        while len(self._spans) > bool(room) and sum(stop - start for start, stop in self._spans) + room > self._budget:
+        while len(self._spans) > bool(room) and sum(self._weight(*span) for span in self._spans) + room > self._budget:
             self._drop(0)
 
     def _drop(self, index: int) -> None:
         start, _ = self._spans.pop(index)
         self.folder.remove(_name(start))
         self.folder.remove(_name(start, "marks"))
+        self._mark_bytes.pop(start, None)
+
+
+def _merge(noted: bytes, mark: dict[str, Any]) -> bytes | None:
+    """A file of marks with this one merged into its last, if that is whole and at the same offset."""
+    earlier, _, line = noted.rpartition(b"\n")
+    try:
+        last = json.loads(line)
+        if last["at"] != mark["at"]:
+            return None
+        restart = last.get("restart") if mark["restart"] is None else mark["restart"]
+        merged = last | mark | {"restart": restart, "count": last.get("count", 1) + 1}
+    except (ValueError, LookupError, TypeError):
+        return None
+    return earlier + b"\n" + json.dumps(merged).encode()

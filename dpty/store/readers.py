@@ -1,4 +1,8 @@
-"""Where each named reader has got to in a session's journal."""
+"""Where each named reader has got to in a session's journal.
+
+`readers/NAME` is an offset. A reader of plain text also has `readers/.NAME`: an offset on a line, then what its
+renderer held there, since the lines on a screen cannot be told from the bytes that follow.
+"""
 
 from __future__ import annotations
 
@@ -28,13 +32,39 @@ def save(session: Folder, reader: str, offset: int) -> None:
         session.child(_READERS, create=True).write(reader, b"%020d\n" % offset, os.O_WRONLY)
 
 
+def load_with_screen(session: Folder, reader: str) -> tuple[int, bytes]:
+    """The screen is empty if the place was last moved without one."""
+    offset = load(session, reader)
+    line, _, screen = (session.child(_READERS).read(f".{reader}") if offset else b"").partition(b"\n")
+    return (int(line), screen) if _offset_in(line) >= max(offset, 1) else (offset, b"")
+
+
+def save_with_screen(session: Folder, reader: str, offset: int, screen: bytes) -> None:
+    with session.child(_READERS, create=True).lock() as readers:
+        if offset >= load(session, reader):
+            readers.replace(f".{reader}", b"%020d\n" % offset + screen)
+            save(session, reader, offset)
+
+
+def remove_screens(session: Folder) -> None:
+    """For a session that is to keep no text."""
+    if session.stat(_READERS):
+        readers = session.child(_READERS)
+        for name in readers.names():
+            if name.startswith("."):
+                readers.remove(name)
+
+
 def furthest(session: Folder) -> int:
     if not session.stat(_READERS):
         return 0
     readers = session.child(_READERS)
-    return max((_read(readers, name) for name in readers.names()), default=0)
+    return max((_read(readers, name) for name in readers.names() if not name.startswith(".")), default=0)
 
 
 def _read(readers: Folder, name: str) -> int:
-    digits = readers.read(name).strip()
+    return _offset_in(readers.read(name).strip())
+
+
+def _offset_in(digits: bytes) -> int:
     return int(digits) if digits.isdigit() and len(digits) <= 20 else 0

@@ -1,0 +1,38 @@
+"""Characters that take no cell, such as U+200B and the marks of direction. libghostty drops them, so it is given
+stand-ins that it keeps: an unused variation selector where there is a character to cling to, or else a private one."""
+
+from __future__ import annotations
+
+import re
+
+from dpty.screen.ghostty import CONTENT_SHIFT, Terminal, lib
+
+_CODES = (0x61C, 0x180E, 0x200B, 0x200E, 0x200F, *range(0x2028, 0x202F), *range(0x2060, 0x2070), 0xFEFF)
+_CHARACTERS = [chr(code).encode() for code in _CODES]
+_CLINGING = {character: chr(0xE01EF - at).encode() for at, character in enumerate(_CHARACTERS)}
+_ALONE = {character: chr(0x10FFFD - at).encode() for at, character in enumerate(_CHARACTERS)}
+_REAL = {stand_in: character for table in (_CLINGING, _ALONE) for character, stand_in in table.items()}
+_INVISIBLE = re.compile(b"(%s)" % b"|".join(_CHARACTERS))
+_STAND_IN = re.compile(b"|".join(_REAL))
+
+
+def write(terminal: Terminal, data: bytes) -> None:
+    first, *rest = [data] if data.isascii() else _INVISIBLE.split(data)
+    terminal.write(first)
+    for character, after in zip(rest[::2], rest[1::2], strict=True):
+        terminal.write((_CLINGING if _follows_text(terminal) else _ALONE)[character] + after)
+
+
+def put_back(text: bytes) -> bytes:
+    return _STAND_IN.sub(lambda found: _REAL[found[0]], text) if b"\xf3" in text or b"\xf4" in text else text
+
+
+def _follows_text(terminal: Terminal) -> bool:
+    x, y = terminal.cursor
+    x, y = x - 1 + terminal.number("CURSOR_PENDING_WRAP", "bool"), y + terminal.history_rows
+    return x >= 0 and has_text(terminal, x, y)
+
+
+def has_text(terminal: Terminal, x: int, y: int) -> bool:
+    is_second_half = terminal.width_at(x, y) == lib.GHOSTTY_CELL_WIDE_SPACER_TAIL
+    return bool(is_second_half or terminal.cell(x, y) >> CONTENT_SHIFT & 0x1FFFFF)
