@@ -12,7 +12,8 @@ import re
 import zlib
 
 from dpty.screen import invisible, snapshot
-from dpty.screen.ghostty import ScreenError, Terminal, ffi, lib
+from dpty.screen.ghostty import ScreenError, Terminal, ffi
+from dpty.screen.lines import join, lines_of
 from dpty.screen.model import blank_terminal
 from dpty.screen.sequences import CANCEL, RESET_EVERYTHING
 from dpty.values import Any, Value
@@ -206,7 +207,7 @@ class PlainText:
             text += self._early(terminal.line_start(notes.top))
         if twin.history_rows:
             header = self._lines(notes.top).count(b"\n")
-            text += self._leave(_lines_of(twin, notes.top, notes.top + twin.history_rows), header)
+            text += self._leave(lines_of(twin, notes.top, notes.top + twin.history_rows), header)
         return text
 
     def _set_region(self, found: re.Match[bytes]) -> bytes:
@@ -224,7 +225,7 @@ class PlainText:
     def _end_region(self) -> bytes:
         text, notes = self._changed_header(), self._notes
         if notes.has_given_header and notes.head:  # the rest of that line is not at the top of the screen
-            at, rest = self._lines(notes.top).count(b"\n"), _lines_of(self._terminal, notes.top, self._terminal.rows)
+            at, rest = self._lines(notes.top).count(b"\n"), lines_of(self._terminal, notes.top, self._terminal.rows)
             text += b"" if notes.given[at:] else notes.head + b"\n"
             notes.given[at : at + 1], notes.head = rest.split(b"\n")[:1] if notes.given[at:] else [], b""
         notes.top, notes.bottom, notes.has_given_header = 0, 0, False
@@ -256,7 +257,7 @@ class PlainText:
     # Lines
 
     def _lines(self, end: int) -> bytes:
-        return _lines_of(self._terminal, 0, end)
+        return lines_of(self._terminal, 0, end)
 
     def _harvest(self) -> bytes:
         terminal = self._terminal
@@ -269,7 +270,7 @@ class PlainText:
     def _leave(self, text: bytes, first: int) -> bytes:
         """These rows, which began at line `first` of the screen, have left it."""
         notes, given = self._notes, self._notes.given
-        text = _join(notes.head, text)
+        text = join(notes.head, text)
         cut = text.rfind(b"\n") + 1
         *lines, rest = text[:cut].split(b"\n", max(0, len(given) - first))
         fresh, notes.head = self._unlike_given(lines, first) + rest, text[cut:]
@@ -282,7 +283,9 @@ class PlainText:
     def _unlike_given(self, lines: list[bytes], first: int) -> bytes:
         given = self._notes.given[first:]
         return b"".join(
-            line + b"\n" for at, line in enumerate(lines) if at >= len(given) or line.strip() not in (b"", given[at].strip())
+            line + b"\n"
+            for at, line in enumerate(lines)
+            if at >= len(given) or line.strip() not in (b"", given[at].strip())
         )
 
     def _early(self, end: int, *, skips_header: bool = False) -> bytes:
@@ -290,7 +293,7 @@ class PlainText:
         top = notes.top if notes.has_given_header else 0
         header = self._lines(min(top, end))
         first = header.count(b"\n") if skips_header else 0
-        lines = (header + _join(notes.head, _lines_of(self._terminal, top, end))).split(b"\n")[first:-1]
+        lines = (header + join(notes.head, lines_of(self._terminal, top, end))).split(b"\n")[first:-1]
         fresh = self._unlike_given(lines, first)
         notes.given[first : first + len(lines)] = lines
         return fresh
@@ -321,28 +324,3 @@ class PlainText:
             notes.given_alternate = lines
             return b"".join(line + b"\n" for line in lines if line not in given)
         return self._early(self._line_end(end, terminal.history_rows + terminal.cursor[1]))
-
-
-def _join(head: bytes, text: bytes) -> bytes:
-    """Spaces that turn out to end the line are dropped."""
-    return (head.rstrip(b" ") if text.startswith(b"\n") else head) + text
-
-
-def _gap(terminal: Terminal, row: int) -> bytes:
-    """Spaces for the cells that a tab left empty at the end of a wrapped row."""
-    end = x = terminal.cols - (terminal.width_at(terminal.cols - 1, row) == lib.GHOSTTY_CELL_WIDE_SPACER_HEAD)
-    while x and not invisible.has_text(terminal, x - 1, row):
-        x -= 1
-    return b" " * (end - x)
-
-
-def _lines_of(terminal: Terminal, first: int, end: int) -> bytes:
-    """Each whole line ends in a newline; the start of a longer one does not."""
-    if end > first and terminal.row_has(end - 1, "WRAP") and end < terminal.history_rows + terminal.rows:
-        start = max(first, terminal.line_start(end - 1))
-        return _lines_of(terminal, first, start) + terminal.format(start, end, unwrap=True) + _gap(terminal, end - 1)
-    filled = end
-    while filled > first and not terminal.format(filled - 1, filled, trim=True):
-        filled -= 1
-    ends = sum(not terminal.row_has(row, "WRAP") or row == end - 1 for row in range(max(first, filled - 1), end))
-    return terminal.format(first, filled, unwrap=True, trim=True) + b"\n" * ends
