@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from dpty.api.results import Request as Request
     from dpty.api.results import SessionInfo as SessionInfo
     from dpty.api.session import Session as Session
+    from dpty.api.stopping import Leftover as Leftover
     from dpty.errors import Conflict as Conflict
     from dpty.errors import DptyError as DptyError
     from dpty.errors import Ended as Ended
@@ -27,6 +28,7 @@ else:
         "api.client": "Client Resumed",
         "api.session": "Session",
         "api.results": "Chunk Frame Request SessionInfo",
+        "api.stopping": "Leftover",
         "store.events": "Event",
         "errors": "Conflict DptyError Ended InvalidInput LaunchFailed NotFound StorageError TimedOut Unreachable",
     }

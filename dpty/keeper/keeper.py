@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from dpty.messages import Order
 
 _REMAINS_SECONDS = 3.0
+_SHUTDOWN_SECONDS = 20.0  # as long as launchd waits; systemd waits longer
 _LAST_LOOK_SECONDS = 2.0  # an agent's files may be on a disk that hangs, and a stop must still end
 _RECOVERED_SECONDS = 60.0
 _CANNOT_EXECUTE = 127
@@ -130,7 +131,7 @@ class Keeper:
             self._stopping.timeout = min(self._stopping.timeout, timeout)
         else:
             is_shell = self._ledger.record.kind == "shell"
-            self._stopping = Termination(self._program.everything, timeout, is_shell=is_shell, spare=spare)
+            self._stopping = Termination(self._program.remains, timeout, is_shell=is_shell, spare=spare)
         self._life.handle(Event.STOP)
 
     # The actions
@@ -157,8 +158,10 @@ class Keeper:
 
     async def _do_end_remains(self) -> None:
         if self._program.pid > 0:
-            is_shell = self._ledger.record.kind == "shell" or self._life.phase is Phase.SHUTTING_DOWN
-            await self._terminate(Termination(self._program.remains, _REMAINS_SECONDS, is_shell=is_shell))
+            is_shutdown = self._life.phase is Phase.SHUTTING_DOWN
+            find = self._program.remains_and_jobs if is_shutdown else self._program.remains
+            seconds = _SHUTDOWN_SECONDS if is_shutdown else _REMAINS_SECONDS
+            await self._terminate(Termination(find, seconds, is_shell=self._ledger.record.kind == "shell"))
 
     async def _do_end_processes(self) -> None:
         assert self._stopping
@@ -189,6 +192,8 @@ class Keeper:
         assert self._run
         run, launch, is_first = self._run, self._plan.launch, not self._launched_at
         self._exit_code, self._notice, self._launched_at = None, launch.notice, time.monotonic()
+        if is_first and not self._notice:
+            self._notice = self._ledger.found_status.notice  # what the launcher had to say
         reason = "; ".join(filter(None, (self._why, launch.notice)))
         event = "restart" if not is_first else "resume" if self._why else "start"
         try:

@@ -28,6 +28,8 @@ class Recorder:
         self._worker, self._syncer = Worker(loop), Worker(loop)  # a sync can take seconds
         self._max_bytes, folder = ledger.setting("journal_max_bytes"), ledger.files.folder
         floor = max(floor, readers.furthest(folder))
+        if not self._max_bytes:
+            readers.remove_screens(folder)
         self._journal = journal.Writer(folder.child(journal.OUTPUT, create=True), self._max_bytes, size, floor)
         self.end = self._journal.end  # of what has been reported to `on_recorded`
         self._pending: list[bytes] = []

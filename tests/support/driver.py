@@ -248,7 +248,7 @@ class Driver:
                     stream.close()
         try:
             if ids := self("ls", "-q", status=None).split():
-                self.run("stop", "--timeout", "2", *ids, status=None)
+                self.run("stop", "--everything", "--timeout", "2", *ids, status=None)
             until(lambda: not self.processes(), 5, lambda: f"left behind: {[*map(cmdline, self.processes())]}")
         finally:
             _signal_all(self.processes(), signal.SIGKILL)
