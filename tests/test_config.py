@@ -51,6 +51,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(load, text):
         ('journal_max_bytes = "64MB"', "journal_max_bytes: '64MB' is not a whole number.*like journal_max_bytes = "),
         ("scrollback_lines = true", "scrollback_lines: True is not a whole number"),
         ("scrollback_lines = -1", "from 0 to 1000000"),
+        ('agents_may_approve = "no"', "agents_may_approve: 'no' is not true or false"),
         ("detach_key = 2", "detach_key: 2 is not text"),
         ('detach_key = "ctrl-\\"', "single quotes"),
         ("detach_key = “ctrl-b”", "line 1.*straight quotes"),
@@ -61,7 +62,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(load, text):
         (CLEAN.encode("utf-16"), "save it as UTF-8"),
         ("#" * (2 << 20), "over 1 MiB"),
     ],
-    ids=range(16),
+    ids=range(17),
 )
 def test_a_mistake_names_the_file_the_key_and_the_mend(load, text, mend):
     with pytest.raises(InvalidInput, match=f"config.toml: .*{mend}"):

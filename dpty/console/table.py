@@ -68,7 +68,7 @@ def requests(found: list[Request], names: dict[str, str | None]) -> str:
             "ID": request.id,
             "SESSION": names.get(request.session) or request.session,
             "DEADLINE": "needs attach" if request.needs_attach else _local(request.deadline)[11:] or "none",
-            "SUMMARY": request.summary,
+            "SUMMARY": _one_line(request.summary),
         }
         for request in found
     ]
@@ -76,7 +76,15 @@ def requests(found: list[Request], names: dict[str, str | None]) -> str:
 
 
 def event(happened: Event) -> str:
-    return visible(f"{_local(happened.time)}  {happened.name}  {happened.event}  {happened.reason}") + "\n"
+    by = f"  [by {happened.details['by']}]" if happened.details.get("by") else ""
+    return (
+        visible(f"{_local(happened.time)}  {happened.name}  {happened.event}  {_one_line(happened.reason)}{by}") + "\n"
+    )
+
+
+def _one_line(text: str) -> str:
+    """A backslash and an n would not do: in a command those two characters are harmless, and a line break is not."""
+    return text.replace("\n", "⏎")
 
 
 def _render(rows: list[dict[str, str]], columns: int | None, colour: bool, expendable: tuple[str, ...]) -> str:

@@ -64,8 +64,9 @@ class Commands:
             case messages.Hook():
                 await self._mode.hook(peer, request)
             case messages.Answer():
+                by = await self._mode.requests.vouch_for(peer)
                 await self._mode.watcher.look()
-                await self._mode.requests.answer(request.id, ALLOW if request.allow else DENY, request.why)
+                await self._mode.requests.answer(request.id, ALLOW if request.allow else DENY, request.why, by)
                 await self._confirm(peer)
             case messages.Stop():
                 self._stop(checks.check_seconds(request.timeout), peer.pid)

@@ -4,26 +4,38 @@ from __future__ import annotations
 
 import os
 
-from dpty import limits, messages
-from dpty.errors import Conflict, InvalidInput
+from dpty import messages
+from dpty.agents import line_protocols
+from dpty.errors import Conflict, InvalidInput, TimedOut
 from dpty.keeper.mode import Mode
+from dpty.keeper.progress import STUCK_SECONDS, Progress
 from dpty.keeper.recorder import Recorder
 from dpty.keeper.run import Ends, Run
 from dpty.keeper.tasks import sleep
 from dpty.keeper.watch.line_watcher import LineWatcher
 from dpty.keeper.watch.sight import View
 from dpty.store import journal
+from dpty.system import streams
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from dpty.keeper.ledger import Ledger
     from dpty.keeper.life import Life
     from dpty.keeper.loop import Callback, Loop
     from dpty.keeper.server import Peer
+    from dpty.system.folder import Folder
     from dpty.system.terminal import Size
 
 _SIZE = (80, 24, 0, 0)
-_CHECK_SECONDS = 0.02
+_FIRST_CHECK, _LAST_CHECK = 0.001, 0.05
+_EXITING_SECONDS = 5.0  # for a program that has closed its input to turn out to be ending
+
+
+def _ends_mid_line(folder: Folder) -> bool:
+    end = max((stop for start, stop in journal.segments(folder) if stop > start), default=0)
+    return end > 0 and not any(entry.data == b"\n" for entry in journal.read(folder, end - 1, end))
 
 
 class PipeMode(Mode):
@@ -32,6 +44,8 @@ class PipeMode(Mode):
         self._lines = LineWatcher(self.relay, self.activity, self.requests)
         folder = ledger.files.folder.child(journal.STDERR, create=True)
         self._stderr = journal.Writer(folder, ledger.setting("journal_max_bytes") // 8, _SIZE[:2])
+        self._was_cut_off = _ends_mid_line(ledger.files.folder.child(journal.OUTPUT))  # by the last keeper's death
+        self._left_input = 0  # bytes that the last run never read
 
     @property
     def size(self) -> Size:
@@ -42,6 +56,9 @@ class PipeMode(Mode):
         return Ends(input=to_stdin, output=from_stdout, errors=from_stderr, theirs=(stdin, stdout, stderr))
 
     def connect(self, run: Run, reason: str, *, is_prompted: bool) -> None:
+        if reason and self._was_cut_off:
+            self.recorder.record(b"\n", False)
+        self._was_cut_off = False
         if reason:
             self.recorder.mark(restart=reason)
         super().connect(run, reason, is_prompted=is_prompted)
@@ -49,6 +66,7 @@ class PipeMode(Mode):
 
     async def disconnect(self) -> None:
         if (run := self.relay.run) and run.ends.errors is not None:
+            self._report_unread_input(run)
             self.relay.disconnect()
             for _ in range(16):
                 self._read_errors(run)
@@ -84,14 +102,60 @@ class PipeMode(Mode):
     async def send(self, peer: Peer, request: messages.Send, body: bytes) -> None:
         if request.keys or not request.enter:
             raise InvalidInput("a pipe session takes whole lines, not keys; send text alone")
-        while request.quiet and self.relay.inlet.size > limits.INPUT_BYTES and not peer.gone.is_done:
-            await sleep(self._loop, _CHECK_SECONDS)
         self._life.require_running(self._ledger.record.name)
         self.relay.note_input()
-        for line in body.split(b"\n"):
-            if self.relay.inlet.size > limits.INPUT_BYTES + limits.MIB or not self.relay.run:
-                raise Conflict("the program is not reading its input just now; try again")
-            self._lines.send(line)
+        lines = body.split(b"\n")
+        for at, line in enumerate(lines):
+            try:
+                await self._send_line(peer, line, is_patient=request.quiet)
+            except (Conflict, TimedOut) as error:
+                if len(lines) == 1:
+                    raise
+                raise type(error)(f"line {at + 1} of {len(lines)}: {error} (later lines were not sent)") from None
+
+    async def _send_line(self, peer: Peer, line: bytes, *, is_patient: bool) -> None:
+        """Holds the sender until the line is in the program's pipe."""
+        relay, message, by = self.relay, line_protocols.parse(line), None
+        if request := self._lines.request_answered_in(message):
+            by = await self.requests.vouch_for(peer)
+        await self._hold(peer, is_patient, lambda: not (relay.inlet.size or relay.inlet.broken), "it was not sent")
+        # Ids start again with each run, so an answer that was held could meet a request that its sender never saw.
+        if self._lines.request_answered_in(message) != request:
+            raise Conflict("the request is no longer open, so its answer was dropped")
+        inlet, run = relay.inlet, relay.run
+        inlet.write(line + b"\n")
+        if inlet.broken:  # the program has just ended, and none of it went
+            await self._send_line(peer, line, is_patient=is_patient)
+            return
+        self._lines.on_sent(message, by)
+        await self._hold(
+            peer, is_patient, lambda: not inlet.size, "the rest of the line is queued; do not send it again"
+        )
+        if inlet.broken and run and (streams.untaken(run.ends.input) != 0 if relay.run is run else self._left_input):
+            raise Conflict("the program stopped reading part of the way through a line; send it again")
+
+    async def _hold(self, peer: Peer, is_patient: bool, is_over: Callable[[], bool], outcome: str) -> None:
+        relay, progress, pause = self.relay, Progress(), _FIRST_CHECK
+        while not is_over():
+            self._life.require_running(self._ledger.record.name)
+            stuck_for = progress.stuck_for((relay.run, relay.inlet.size))
+            if peer.gone.is_done:
+                raise Conflict("the sender has gone")
+            if relay.run and relay.inlet.broken and stuck_for > _EXITING_SECONDS:
+                raise Conflict(f"the program has closed its input, so {outcome}; use dpty restart")
+            if stuck_for > STUCK_SECONDS and not is_patient:
+                raise TimedOut(f"the program has read nothing for {STUCK_SECONDS} seconds, so {outcome}")
+            await sleep(self._loop, pause)
+            pause = min(2 * pause, _LAST_CHECK)
+
+    def _report_unread_input(self, run: Run) -> None:
+        """It is not kept for the next run, to which it would be the middle of a conversation."""
+        self._left_input = unread = self.relay.inlet.size + (streams.untaken(run.ends.input) or 0)
+        if unread:
+            loss = f"the program ended with {unread} bytes of its input unread"
+            self._ledger.event("input-lost", loss, bytes=unread)
+            if self.relay.driver:
+                self.relay.driver.peer.refuse(Conflict(f"{loss}; send them again"))
 
     def _make_recorder(self, size: Size) -> Recorder:
         return Recorder(self._loop, self._ledger, _SIZE[:2], 0, self._on_recorded)

@@ -19,6 +19,7 @@ DEFAULTS: dict[str, Any] = {
     "scrollback_lines": 10_000,
     "detach_key": "ctrl-\\",
     "notify_cmd": None,
+    "agents_may_approve": False,
     "restart": None,
     "resume_cmd": None,
 }
@@ -122,6 +123,10 @@ def _check_value(key: str, value: object, prefix: str) -> object:
         if type(value) is not int or not low <= value <= high:
             example = f"{key} = {DEFAULTS[key]}"
             raise InvalidInput(f"{value!r:.60} is not a whole number from {low} to {high}; write it like {example}")
+        return value
+    if isinstance(DEFAULTS[key], bool):
+        if not isinstance(value, bool):
+            raise InvalidInput(f"{value!r:.60} is not true or false; write one of those, without quotes")
         return value
     if key == "notify_cmd" and isinstance(value, list) and value and all(isinstance(word, str) for word in value):
         return value

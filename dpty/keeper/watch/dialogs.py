@@ -3,6 +3,9 @@
 One comes from the agent's hook if it has one, and is answered through it. Otherwise it is read from
 the screen while the agent says that it is asking, and answered with a key, but only after checking
 that the very same dialog is still there.
+
+Any key at the terminal ends a request's id, since it may have answered the dialog, and the next may look the same.
+A dialog that is still there afterwards is listed afresh.
 """
 
 from __future__ import annotations
@@ -14,6 +17,7 @@ from dpty.keeper.tasks import spawn
 from dpty.keeper.watch.requests import ALLOW, DENIED, DENY, EXPIRED
 from dpty.messages import HookAnswer
 from dpty.screen import keys, restore
+from dpty.system import terminal
 from dpty.values import Frozen, replace
 
 TYPE_CHECKING = False
@@ -24,7 +28,7 @@ if TYPE_CHECKING:
     from dpty.keeper.relay import Relay
     from dpty.keeper.server import Peer
     from dpty.keeper.watch.activity import Activity
-    from dpty.keeper.watch.requests import Request, Requests
+    from dpty.keeper.watch.requests import Requests
     from dpty.keeper.watch.sight import Sight
     from dpty.keeper.watch.typist import Typist
     from dpty.keeper.watch.watcher import Watcher
@@ -34,6 +38,7 @@ _VANISH_SECONDS = 1.5  # for an answered dialog to leave the screen
 _UNSHOWN_SECONDS = 3.0  # after which a dialog that has not appeared is taken never to
 _RECHECK_SECONDS = 0.2
 _SETTLED = "answered in the agent, or withdrawn"
+_TYPED_AT = "a key was pressed at the terminal"
 
 
 class Sighting(Frozen):
@@ -41,12 +46,16 @@ class Sighting(Frozen):
     since: float
 
 
-def is_same_dialog(listed: Dialog, agent: Agent, screen: str) -> bool:
-    return agent.dialog(screen) == listed
+class Shown(Frozen):
+    request: str
+    dialog: Dialog | None
+    typed_at: float  # the last key before it was listed
 
 
 def due_at(sighting: Sighting, *, answers_dialogs: bool, answered_at: float) -> float:
-    """When to list it as a request. An agent may hold a dialog back while keys are being pressed, ignores keys just
+    """When to list it as a request. `answered_at` is the last answer, or key that may have been one.
+
+    An agent may hold a dialog back while keys are being pressed, ignores keys just
     after showing one, and goes on showing one for a moment after it has been answered."""
     if answered_at > sighting.since:
         return answered_at + _VANISH_SECONDS
@@ -71,6 +80,13 @@ def follow_wait(wait: HookedWait, activity: str | None, since: object, now: floa
     return wait if since is None or now < wait.opened_at + _UNSHOWN_SECONDS else None
 
 
+class Hooked(Frozen):
+    request: str
+    summary: str
+    typed_at: float  # the last key before it was listed
+    wait: HookedWait
+
+
 class Dialogs:
     def __init__(
         self,
@@ -84,40 +100,36 @@ class Dialogs:
     ) -> None:
         self._loop, self._relay, self._display, self._watcher, self._typist = loop, relay, display, watcher, typist
         self._activity, self._requests = activity, requests
-        self._hooked: dict[Request, tuple[Peer, HookedWait]] = {}
-        self._shown: tuple[Request, Dialog | None] | None = None
+        self._hooked: dict[Peer, Hooked] = {}
+        self._shown: Shown | None = None
         self._sighting: Sighting | None = None
 
     def on_hook(self, agent: Agent, peer: Peer, summary: str) -> None:
-        async def respond(verdict: str, why: str | None) -> None:
-            message = why or (DENIED if verdict == DENY else EXPIRED)
-            peer.send(HookAnswer(answer=agent.hook_answer(verdict == ALLOW, message)))
-
         self._close_shown("the agent's hook took it over")
-        request = self._requests.add(summary, respond)
-        self._hooked[request] = (peer, HookedWait(opened_at=time.monotonic()))
-        peer.gone.then(lambda: self._close_hooked(request))
+        self._list_hooked(agent, peer, summary, HookedWait(opened_at=time.monotonic()))
+        peer.gone.then(lambda: self._close_hooked(peer))
         self._watcher.look_within(0)
 
     def on_activity(self) -> None:
+        self._end_typed_at()
         if self._activity.now != "asking":
             self._sighting = None
             self._close_shown(_SETTLED)
 
     def review(self, sight: Sight) -> None:
+        self._end_typed_at()
         self._review_hooked(sight)
-        agent, now = sight.agent, time.monotonic()
+        agent, now, shown = sight.agent, time.monotonic(), self._shown
         if self._activity.now != "asking" or self._hooked:
             return
         dialog = agent.dialog(sight.view.text) if agent else None
-        if self._shown and self._shown[0] in self._requests.open and dialog in (None, self._shown[1]):
-            return
         if self._sighting is None or self._sighting.dialog != dialog:
             self._sighting = Sighting(dialog=dialog, since=now)
-        answers_dialogs = bool(agent and agent.answers_dialogs)
-        if now < (
-            due := due_at(self._sighting, answers_dialogs=answers_dialogs, answered_at=self._requests.answered_at)
-        ):
+        if shown and shown.request in self._requests.open and shown.dialog == dialog:
+            return
+        answered_at = max(self._requests.answered_at, self._relay.typed_at)
+        due = due_at(self._sighting, answers_dialogs=bool(agent and agent.answers_dialogs), answered_at=answered_at)
+        if now < due:
             self._watcher.look_within(due - now)
             return
         self._close_shown(_SETTLED)
@@ -125,41 +137,66 @@ class Dialogs:
             request = self._requests.add(dialog.summary, lambda verdict, why: self._press(agent, dialog, verdict, why))
         else:
             request = self._requests.add(f"{agent.name if agent else 'the program'} is asking for permission", None)
-        self._shown = (request, dialog)
+        self._shown = Shown(request=request, dialog=dialog, typed_at=self._relay.typed_at)
+
+    def _end_typed_at(self) -> None:
+        driver = self._relay.driver
+        by = f"the attached terminal ({driver.tty})" if driver and driver.tty else "the attached terminal"
+        listings: list[Shown | Hooked | None] = [self._shown, *self._hooked.values()]
+        for listing in listings:
+            if listing and listing.typed_at != self._relay.typed_at:
+                self._requests.close(listing.request, _TYPED_AT, by=by)
+
+    def _list_hooked(self, agent: Agent, peer: Peer, summary: str, wait: HookedWait) -> None:
+        async def respond(verdict: str, why: str | None) -> None:
+            message = why or (DENIED if verdict == DENY else EXPIRED)
+            peer.send(HookAnswer(answer=agent.hook_answer(verdict == ALLOW, message)))
+            self._hooked.pop(peer, None)
+
+        request = self._requests.add(summary, respond)
+        self._hooked[peer] = Hooked(request=request, summary=summary, typed_at=self._relay.typed_at, wait=wait)
 
     def _review_hooked(self, sight: Sight) -> None:
-        for request, (peer, before) in [*self._hooked.items()]:
-            if sight.at < before.opened_at:  # this look began before the hook called
+        for peer, hooked in [*self._hooked.items()]:
+            if sight.at < hooked.wait.opened_at:  # this look began before the hook called
                 self._watcher.look_within(0)
                 continue
-            wait = follow_wait(before, self._activity.now, sight.seen.since, sight.at)
-            if wait is None or request not in self._requests.open:
-                self._close_hooked(request)
+            wait = follow_wait(hooked.wait, self._activity.now, sight.seen.since, sight.at)
+            if wait is None or not sight.agent:
+                self._close_hooked(peer)
                 continue
-            self._hooked[request] = (peer, wait)
+            self._hooked[peer] = replace(hooked, wait=wait)
             if not wait.has_begun and sight.at < wait.opened_at + _UNSHOWN_SECONDS:
                 self._watcher.look_within(_RECHECK_SECONDS)
+            if hooked.request in self._requests.open or not self._relay.run:
+                continue
+            if (pause := self._relay.typed_at + _VANISH_SECONDS - sight.at) > 0:
+                self._watcher.look_within(pause)
+            else:
+                self._list_hooked(sight.agent, peer, hooked.summary, wait)
 
     async def _press(self, agent: Agent, dialog: Dialog, verdict: str, why: str | None) -> None:
-        key, shown, typed_at = dialog.approve if verdict == ALLOW else dialog.deny, self._shown, self._relay.typed_at
+        key, shown, relay = dialog.approve if verdict == ALLOW else dialog.deny, self._shown, self._relay
         text, code = await self._display.ask(
             lambda screen: (restore.text(screen), keys.encode_key(screen, key)), ("", b"")
         )
-        is_untouched = self._shown is shown and self._relay.typed_at == typed_at  # while the screen was being read
-        if not (is_untouched and is_same_dialog(dialog, agent, text)):
+        is_untouched = shown and self._shown is shown and shown.typed_at == relay.typed_at
+        if not (is_untouched and agent.dialog(text) == dialog):
             raise Conflict("the agent's dialog has changed; attach to answer it")
-        self._relay.inlet.write(code)
+        # A key that is still on its way would take this dialog, and leave ours for the next.
+        if not relay.run or relay.inlet.size or terminal.unread(relay.run.ends.theirs[0]):
+            raise Conflict("the agent has yet to read earlier keys; try again, or attach to answer it")
+        relay.inlet.write(code)
         self._activity.expect_work()
         if why:
             spawn(self._loop, self._typist.explain(why))
 
     def _close_shown(self, reason: str) -> None:
         if self._shown:
-            self._requests.close(self._shown[0], "closed", reason)
+            self._requests.close(self._shown.request, reason)
             self._shown = None
 
-    def _close_hooked(self, request: Request) -> None:
-        if request in self._hooked:
-            peer, _ = self._hooked.pop(request)
-            self._requests.close(request, "closed", _SETTLED)
+    def _close_hooked(self, peer: Peer) -> None:
+        if hooked := self._hooked.pop(peer, None):
+            self._requests.close(hooked.request, _SETTLED)
             peer.finish()

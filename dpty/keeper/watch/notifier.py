@@ -1,4 +1,7 @@
-"""Running the user's `notify_cmd`, which gets its details on stdin and never in its arguments."""
+"""Running the user's `notify_cmd` when nobody is there. It gets its details on stdin, and never in its arguments.
+
+Being attached is not being there: a dead SSH link can look attached for hours. Only a key shows that somebody is.
+"""
 
 from __future__ import annotations
 
@@ -12,6 +15,7 @@ from dpty.keeper.loop import Timer
 from dpty.keeper.tasks import spawn
 from dpty.store.events import timestamp
 from dpty.system.commands import locate
+from dpty.values import Any
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,27 +26,78 @@ if TYPE_CHECKING:
 
 _MOST_RUNNING, _MOST_SECONDS = 8, 30.0
 _REQUEST_SECONDS = 2.0  # what is being asked may follow the news that the agent is waiting
+_SILENCE_SECONDS = 20.0  # without a key, after which an attached terminal is taken to be unattended
+_RECHECK_SECONDS = 0.5
+
+
+def is_attended(*, is_attached: bool, is_stalled: bool, silent_for: float) -> bool:
+    return is_attached and not is_stalled and silent_for < _SILENCE_SECONDS
 
 
 class Notifier:
-    def __init__(self, loop: Loop, ledger: Ledger, relay: Relay | None = None) -> None:
+    def __init__(self, loop: Loop, ledger: Ledger, relay: Relay) -> None:
         self._loop, self._ledger, self._relay = loop, ledger, relay
         self._status = ledger.found_status
         self._running: dict[int, Timer] = {}
-        self._waiting = Timer(loop, lambda: self.notify("waiting", self._status))
+        self._timer = Timer(loop, self._review)
+        self._starting = 0
+        # What has yet to be told, and since when:
+        self._requests: dict[str, float | None] = {}  # by id; None once told
+        self._waiting_since: float | None = None  # a wait that has no request
+        self._finished_at: float | None = None
 
     def on_news(self, before: Status, status: Status) -> None:
-        self._status = status
+        self._status, now = status, time.monotonic()
+        self._requests = {each["id"]: self._requests.get(each["id"], now) for each in status.requests}
         if status.activity != "waiting":
-            self._waiting.cancel()
-        elif before.activity != "waiting" or (self._waiting.is_set and status.requests):
-            self._waiting.start(0 if status.requests else _REQUEST_SECONDS)
+            self._waiting_since = None
+        elif before.activity != "waiting":
+            self._waiting_since = now
         if (before.activity, status.activity) == ("working", "idle"):
-            self.notify("finished", status)
+            is_with_app = status.pipe and self._is_attended(now)  # which presses no keys, and has been sent the end
+            self._finished_at = None if is_with_app else now
+        elif status.activity != "idle" or before.used_at != status.used_at:  # whoever attaches or detaches has seen it
+            self._finished_at = None
+        self._review()
 
     def notify(self, event: str, status: Status) -> None:
-        if self._ledger.setting("notify_cmd") and not status.attached and len(self._running) < _MOST_RUNNING:
-            spawn(self._loop, self._run(event, status))
+        """For an event that cannot wait to see whether anybody is there."""
+        if self._ledger.setting("notify_cmd") and not self._is_attended(float("-inf")):
+            spawn(self._loop, self._run(event, status, None))
+
+    def _review(self) -> None:
+        if not self._ledger.setting("notify_cmd"):
+            return
+        status = self._status
+        for request in status.requests:
+            if self._try("waiting", self._requests[request["id"]], request):
+                self._requests[request["id"]] = self._waiting_since = None
+        if self._waiting_since is not None and not status.requests:
+            if (pause := self._waiting_since + _REQUEST_SECONDS - time.monotonic()) > 0:
+                self._timer.within(pause)
+            elif self._try("waiting", self._waiting_since, None):
+                self._waiting_since = None
+        if self._finished_at is not None and (
+            (status.attached and self._relay.typed_at > self._finished_at)
+            or self._try("finished", self._finished_at, None)
+        ):
+            self._finished_at = None
+
+    def _try(self, event: str, since: float | None, request: dict[str, Any] | None) -> bool:
+        """Whether it has now been told."""
+        if since is None:
+            return False
+        if self._is_attended(since) or len(self._running) + self._starting >= _MOST_RUNNING:
+            self._timer.within(_RECHECK_SECONDS)
+            return False
+        spawn(self._loop, self._run(event, self._status, request))
+        return True
+
+    def _is_attended(self, since: float) -> bool:
+        driver, silent_for = self._relay.driver, time.monotonic() - max(since, self._relay.typed_at)
+        return is_attended(
+            is_attached=bool(driver), is_stalled=bool(driver and driver.is_stalled), silent_for=silent_for
+        )
 
     def reap(self) -> None:
         for pid in [*self._running]:
@@ -52,7 +107,7 @@ class Notifier:
                 code = os.waitstatus_to_exitcode(status)
                 self._ledger.report("notify", f"notify_cmd ended with status {code}" if code else None)
 
-    async def _run(self, event: str, status: Status) -> None:
+    async def _run(self, event: str, status: Status, request: dict[str, Any] | None) -> None:
         ledger, record = self._ledger, self._ledger.record
         details = {
             "event": event,
@@ -64,14 +119,17 @@ class Notifier:
             "title": status.title,
             "activity": status.activity,
             "exit_code": status.exit_code,
-            "request": status.requests[-1] if status.requests else None,
+            "request": request,
         }
         command, env = ledger.setting("notify_cmd"), ledger.environment | {"DPTY_HOME": ledger.files.home}
+        self._starting += 1
         try:  # behind the status on its way to the disk, which the command may well read
             pid = await ledger.on_disk(lambda: _start(command, env, json.dumps(details).encode() + b"\n"))
         except (OSError, LaunchFailed) as error:
             ledger.report("notify", f"notify_cmd failed: {error}")
             return
+        finally:
+            self._starting -= 1
         self._running[pid] = Timer(self._loop, lambda: os.killpg(pid, signal.SIGKILL))
         self._running[pid].start(_MOST_SECONDS)
         self.reap()

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import re
 import time
 
 from dpty import limits
-from dpty.errors import Conflict, DptyError, Ended, InvalidInput
+from dpty.errors import Conflict, DptyError, Ended, InvalidInput, TimedOut
+from dpty.keeper.progress import STUCK_SECONDS, Progress
 from dpty.keeper.tasks import Turns, sleep
 from dpty.screen import keys
-from dpty.system import terminal
+from dpty.screen.sequences import PASTE_END, PASTE_START
+from dpty.system import streams, terminal
 from dpty.values import Frozen
 
 TYPE_CHECKING = False
@@ -19,6 +22,7 @@ if TYPE_CHECKING:
     from dpty.keeper.life import Life
     from dpty.keeper.loop import Loop
     from dpty.keeper.relay import Relay
+    from dpty.keeper.run import Run
     from dpty.keeper.server import Peer
     from dpty.keeper.watch.activity import Activity
     from dpty.keeper.watch.requests import Requests
@@ -30,6 +34,9 @@ _UNKNOWN_AGENT_DELAY, _PROGRAM_DELAY = 0.6, 0.05
 _START_SECONDS, _QUIET_SECONDS, _UNSURE_SECONDS = 15.0, 1.0, 4.0
 _DIALOG_SECONDS = 1.0  # for one that has just been answered to leave the screen
 _EXPLAIN_SECONDS = _READ_SECONDS = 5.0
+_EDITOR_SECONDS = 1.0  # for a shell that is starting, or between commands, to reach its line editor
+_QUOTED_TAB = b"\x16\t"  # Ctrl-V makes a line editor take the next key as text
+_INTERRUPTS = (b"\x03", b"\x1b[99;5u", b"\x1b[27;5;99~")  # Ctrl-C: plain, kitty's and xterm's
 
 
 def has_started(agent: Agent, view: View, activity: str | None, *, age: float, quiet_for: float) -> bool:
@@ -50,6 +57,7 @@ class Reader(Frozen):
     agent: Agent | None = None
     is_cooked: bool = False  # the kernel gathers its input into lines
     accepts_paste: bool = False
+    is_full_screen: bool = False
     is_at_prompt: bool = False  # it is the session's own shell
 
     @property
@@ -62,9 +70,12 @@ def keystrokes(text: bytes, reader: Reader) -> tuple[bytes, float | None]:
     if reader.is_cooked and max(map(len, text.splitlines()), default=0) > terminal.LONGEST_COOKED_LINE:
         most = terminal.LONGEST_COOKED_LINE
         raise InvalidInput(f"the program reads by the line, and a terminal cuts those at {most} bytes; split it")
-    # A single line is typed, not pasted, so that `:wq` is still a command to vim.
-    is_pasted = reader.accepts_paste and bool(text) and (reader.is_agent or b"\n" in text or b"\r" in text)
-    data = keys.encode_paste(text) if is_pasted else text
+    # A single line is typed, not pasted, so that `:wq` is still a command to vim. But a typed tab completes.
+    has_tab = b"\t" in text and not (reader.is_full_screen or reader.is_cooked)
+    if reader.accepts_paste and text and (reader.is_agent or has_tab or b"\n" in text or b"\r" in text):
+        data = keys.encode_paste(text)
+    else:
+        data = text.replace(b"\t", _QUOTED_TAB) if has_tab and reader.is_at_prompt else text
     if not text or reader.is_cooked or reader.is_at_prompt:
         return data, None
     # Any other program might take an Enter in the same burst for part of a paste.
@@ -72,6 +83,17 @@ def keystrokes(text: bytes, reader: Reader) -> tuple[bytes, float | None]:
         data,
         reader.agent.enter_delay if reader.agent else _UNKNOWN_AGENT_DELAY if reader.is_agent else _PROGRAM_DELAY,
     )
+
+
+def is_interrupt(name: str) -> bool:
+    return bool(re.fullmatch(r"(ctrl|c)[-+]c", name, re.IGNORECASE))
+
+
+class Errand(Frozen):
+    """One `send`."""
+
+    peer: Peer | None  # None for our own
+    interrupts: int  # how many there had been when it came
 
 
 class Typist:
@@ -90,78 +112,152 @@ class Typist:
         self._watcher, self._activity, self._requests = watcher, activity, requests
         self._turns = Turns(loop)
         self._ready_since = -1.0  # the start of the agent that has been seen to be ready
+        self._interrupts = 0
+        self._has_pasted = False  # the last text was a paste
 
     async def send(self, peer: Peer, text: bytes | None, enter: bool, names: tuple[str, ...]) -> None:
         for name in names:
             if not keys.is_key(name):
                 raise InvalidInput(f"unknown key {name[:40]!r}; use {keys.HELP}")
+        if text is None and names and is_interrupt(names[0]) and self._relay.run:
+            self._life.require_running(self._ledger.record.name)
+            await self._watcher.look()
+            await self._press_key(peer, names[0], is_first=True)
+            if not (names := names[1:]):
+                return
+            await sleep(self._loop, _KEY_SECONDS)
+        errand = Errand(peer=peer, interrupts=self._interrupts)
         async with self._turns:
-            await self._send(peer, text, enter, names)
+            await self._send(errand, text, enter, names)
+
+    def before_keys(self, data: bytes) -> None:
+        """They come from the attached terminal."""
+        if data in _INTERRUPTS:
+            self._make_way()
+        if self._requests.open:
+            self._watcher.look_within(0)  # the agent may print nothing, and the request's id must still end
 
     async def explain(self, why: str) -> None:
         """Say why a dialog was refused, once the agent is back at its prompt."""
+        errand = Errand(peer=None, interrupts=self._interrupts)
         async with self._turns:
             patience = time.monotonic() + _EXPLAIN_SECONDS
-            while self._activity.now != "idle" and time.monotonic() < patience:
-                await sleep(self._loop, _CHECK_SECONDS)
             try:
+                while self._activity.now != "idle" and time.monotonic() < patience:
+                    await self._pause(errand, _CHECK_SECONDS)
                 if self._activity.now == "idle":
-                    await self._send(None, why.encode(errors="replace"), True, ())
+                    await self._send(errand, why.encode(errors="replace"), True, ())
             except DptyError:
                 pass  # the refusal itself has been made, and nobody is waiting to hear of this
 
-    async def _send(self, peer: Peer | None, text: bytes | None, enter: bool, names: tuple[str, ...]) -> None:
+    async def _send(self, errand: Errand, text: bytes | None, enter: bool, names: tuple[str, ...]) -> None:
         patience = time.monotonic() + _DIALOG_SECONDS
         while not await self._is_ready(for_text=text is not None):
             if self._activity.signs.shows_dialog and time.monotonic() > patience:
                 break
-            await self._pause(peer, _CHECK_SECONDS)
-        if text is None:
-            self._relay.note_input()
-        else:
-            await self._type(peer, text, enter)
+            await self._pause(errand, _CHECK_SECONDS)
+        if text is not None:
+            await self._type(errand, text, enter)
         for at, name in enumerate(names):
             if at or text:
-                await self._pause(peer, _KEY_SECONDS)  # or Escape and a letter would read as Alt
-            self._press(await self._encode(name))
+                await self._pause(errand, _KEY_SECONDS)  # or Escape and a letter would read as Alt
+            self._check(errand)
+            await self._press_key(errand.peer, name, is_first=text is None and not at)
         self._watcher.on_output()
 
-    async def _type(self, peer: Peer | None, text: bytes, enter: bool) -> None:
-        relay = self._relay
-        accepts_paste, enter_key = await self._display.ask(
-            lambda screen: (keys.accepts_paste(screen), keys.encode_key(screen, "enter")), (False, b"\r")
+    async def _press_key(self, peer: Peer | None, name: str, *, is_first: bool) -> None:
+        code = await self._encode(name)
+        if peer and self._is_asking():
+            by = await self._requests.vouch_for(peer)
+            self._requests.close_all("a key was sent to the terminal", by=by)
+        if is_first:
+            self._relay.note_input()
+            if is_interrupt(name):
+                self._make_way()
+        self._press(code)
+        self._watcher.on_output()
+
+    def _make_way(self) -> None:
+        """For Ctrl-C. The kernel acts on it only when it gets there, and a full terminal takes nothing."""
+        self._interrupts += 1
+        if not (run := self._relay.run):
+            return
+        inlet, fd = self._relay.inlet, run.ends.theirs[0]
+        if inlet.size or (terminal.unread(fd) and streams.interrupt_discards_input(fd)):
+            streams.discard_input(fd)
+        if inlet.size:
+            inlet.close()  # which drops its backlog
+            inlet.broken = False
+            inlet.write(PASTE_END if self._has_pasted else b"")  # or the key would be part of the paste
+            self._relay.update_flow()
+
+    async def _type(self, errand: Errand, text: bytes, enter: bool) -> None:
+        relay, patience = self._relay, time.monotonic() + _EDITOR_SECONDS
+        while b"\t" in text and self._is_at_prompt() and self._is_cooked() and time.monotonic() < patience:
+            await self._pause(errand, _CHECK_SECONDS)
+        accepts_paste, is_full_screen, enter_key = await self._display.ask(
+            lambda screen: (
+                keys.accepts_paste(screen),
+                screen.terminal.on_alternate_screen,
+                keys.encode_key(screen, "enter"),
+            ),
+            (False, False, b"\r"),
         )
+        self._check(errand)
         if not (run := relay.run):
             raise Ended("the program ended before anything was typed; see dpty events")
         self._refuse_if_asking("nothing was typed", enter=enter)
         if relay.inlet.size + len(text) > limits.INPUT_BYTES:
             raise Conflict("the program has yet to read its earlier input; wait, or send less")
-        kind, agent = self._ledger.record.kind, self._watcher.agent
-        is_at_prompt = kind == "shell" and run.foreground() == run.pid and not agent
-        is_cooked = terminal.is_cooked(run.ends.output)
         reader = Reader(
-            kind=kind, agent=agent, is_cooked=is_cooked, accepts_paste=accepts_paste, is_at_prompt=is_at_prompt
+            kind=self._ledger.record.kind,
+            agent=self._watcher.agent,
+            is_cooked=self._is_cooked(),
+            accepts_paste=accepts_paste,
+            is_full_screen=is_full_screen,
+            is_at_prompt=self._is_at_prompt(),
         )
         data, enter_delay = keystrokes(text, reader)
         relay.note_input()
         relay.inlet.write(data)
+        self._has_pasted = data.startswith(PASTE_START)
         if not enter:
             return
         if enter_delay is not None:
-            patience = time.monotonic() + _READ_SECONDS
-            while relay.run is run and (
-                relay.inlet.size or (terminal.unread(run.ends.theirs[0]) and time.monotonic() < patience)
-            ):
-                await self._pause(peer, _CHECK_SECONDS)
-            await self._pause(peer, enter_delay)
+            await self._await_reading(errand, run)
+            await self._pause(errand, enter_delay)
             enter_key = await self._encode("enter")
             await self._watcher.look()
+            self._check(errand)
             if relay.run is not run:
                 raise Ended("the program ended before Enter was pressed; see dpty events")
             self._refuse_if_asking("the text was typed, but not Enter", enter=True)
         self._press(enter_key)
         if reader.is_agent or self._activity.now:
             self._activity.expect_work()
+
+    async def _await_reading(self, errand: Errand, run: Run) -> None:
+        relay, progress = self._relay, Progress()
+        while relay.run is run and (left := relay.inlet.size + terminal.unread(run.ends.theirs[0])):
+            stuck_for = progress.stuck_for(left)
+            if stuck_for > _READ_SECONDS and not relay.inlet.size:
+                return  # typed ahead, as a person might
+            if stuck_for > STUCK_SECONDS:
+                raise TimedOut(
+                    f"the program has read nothing for {STUCK_SECONDS} seconds, so the text is queued and Enter was "
+                    "not pressed; send -k enter follows it, and send -k ctrl-c discards it"
+                )
+            await self._pause(errand, _CHECK_SECONDS)
+
+    def _is_at_prompt(self) -> bool:
+        run, is_shell = self._relay.run, self._ledger.record.kind == "shell"
+        return bool(run and is_shell and run.foreground() == run.pid and not self._watcher.agent)
+
+    def _is_cooked(self) -> bool:
+        return bool(self._relay.run and terminal.is_cooked(self._relay.run.ends.output))
+
+    def _is_asking(self) -> bool:
+        return bool(self._requests.open) or self._activity.now == "asking"
 
     async def _is_ready(self, *, for_text: bool) -> bool:
         watcher = self._watcher
@@ -179,15 +275,20 @@ class Typist:
         return self._ready_since == started_at
 
     def _refuse_if_asking(self, outcome: str, *, enter: bool) -> None:
-        if self._requests.open or self._activity.now == "asking":
+        if self._is_asking():
             raise Conflict(f"a permission request is open, so {outcome}; see dpty requests")
         if enter and self._activity.signs.shows_dialog:
             raise Conflict(f"the agent shows a dialog that Enter would answer, so {outcome}; attach, or use send -k")
 
-    async def _pause(self, peer: Peer | None, seconds: float) -> None:
+    async def _pause(self, errand: Errand, seconds: float) -> None:
         await sleep(self._loop, seconds)
-        if peer and peer.gone.is_done:
+        self._check(errand)
+
+    def _check(self, errand: Errand) -> None:
+        if errand.peer and errand.peer.gone.is_done:
             raise Conflict("the sender has gone, so nothing more was typed")
+        if errand.interrupts != self._interrupts:
+            raise Conflict("Ctrl-C was pressed meanwhile, so nothing more was typed; see dpty screen")
 
     async def _encode(self, name: str) -> bytes:
         code = await self._display.ask(lambda screen: keys.encode_key(screen, name), None)

@@ -1,0 +1,49 @@
+"""`send` to programs that are not reading, or that would take a tab for a key."""
+
+import shutil
+
+import pytest
+
+from tests.support.driver import BASH, until
+from tests.support.xterm import require
+
+DEAF = "stty -icanon -echo; echo up; sleep 600"
+
+
+def test_a_send_to_a_program_that_is_not_reading_times_out(dpty):
+    terminal, pipes = dpty.new("sh", "-c", DEAF), dpty.new("sleep", "600", options=["--pipe"])
+    dpty.wait(terminal, "up")
+    senders = [dpty.start("send", session, "x" * 100_000) for session in (terminal, pipes)]
+    for sender in senders:
+        assert (sender.wait(30), b"has read nothing for" in sender.stderr.read()) == (1, True)
+
+
+@pytest.mark.parametrize("size", [6_000, 100_000])
+def test_ctrl_c_overtakes_a_send_that_is_stuck(dpty, size):
+    session = dpty.new("sh", "-c", "stty -icanon -echo; echo up; head -c 1; sleep 600")
+    dpty.wait(session, "up")
+    stuck = dpty.start("send", session, "Z" * size)
+    dpty.wait(session, "Z")
+    dpty("send", session, "-k", "ctrl-c")
+    assert (stuck.wait(), b"Ctrl-C" in stuck.stderr.read()) == (1, True)
+    dpty("wait", session, "--timeout", "30", status=130)
+
+
+def test_ctrl_c_discards_a_backlog_and_later_input_arrives(dpty):
+    session = dpty.new("sh", "-c", "trap : INT; stty -echo; echo up; sleep 600; echo woken; read x; echo got $x")
+    dpty.wait(session, "up")
+    dpty("send", session, "-", input=b"old\n" * 100_000)
+    dpty("send", session, "-k", "ctrl-c")
+    dpty.wait(session, "woken")
+    dpty("send", session, "new")
+    dpty.wait(session, "got new")
+
+
+@pytest.mark.parametrize(
+    "shell", [BASH, ("env", "TERM=dumb", *BASH), ("zsh", "-f"), ("sh",)], ids=["bash", "no paste", "zsh", "sh"]
+)
+def test_a_tab_sent_to_a_shell_arrives(dpty, shell):
+    require(shutil.which(shell[0]), shell[0])
+    session = dpty.new(*shell, options=["--kind", "shell"])
+    dpty("send", session, "echo 'a\tb' > out")
+    assert until(lambda: (out := dpty.project / "out").exists() and out.read_text()) == "a\tb\n"
