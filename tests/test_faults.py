@@ -212,7 +212,9 @@ CRASH_EVEN_UNCLUSTERED = "\x1b[?2027h" + CRASH
 
 def test_the_samples_do_crash_libghostty():
     for sample, clusters in ((CRASH, True), (CRASH_EVEN_UNCLUSTERED, False)):
-        feed = f"from dpty.screen.model import Screen; Screen(80, 24, 0, clusters={clusters}).feed({sample.encode()})"
+        feed = (
+            f"from dpty.screen import model; model.blank_terminal(80, 24, clusters={clusters}).write({sample.encode()})"
+        )
         assert subprocess.run(python(feed)).returncode == -signal.SIGSEGV
 
 
@@ -220,6 +222,8 @@ def test_the_samples_do_crash_libghostty():
 def test_a_crash_in_libghostty_costs_neither_the_program_nor_the_scrollback(dpty, sample):
     (dpty.project / "crash").write_text(sample)
     session = dpty.shell()
+    (dpty.folder(session) / "terminal.json").write_text('{"joins": ["scripts"]}')  # as a clustering terminal leaves it
+    dpty("restart", session)
     dpty("send", session, "seq 100")
     dpty.wait(session, "^100$")
     before = dpty.info(session)

@@ -10,6 +10,10 @@ if __name__ == "__main__":
     os.setsid()
     gc.disable()
     sys.path += os.environ["DPTY_IMPORT_PATH"].split(os.pathsep)
+    if sys.platform == "darwin":
+        from dpty.system.darwin import outlive_login
+
+        outlive_login()
 
     from dpty.keeper.main import main
 
