@@ -94,17 +94,87 @@ def test_sessions_outlive_a_logout_and_the_unit_and_return_at_boot(dpty, manager
 def test_the_unit_passes_systemds_own_check_whatever_the_paths(dpty):
     require(shutil.which("systemd-analyze"), "systemd-analyze")
     dpty.env |= {"DPTY_HOME": dpty.env["DPTY_HOME"] + AWKWARD, "XDG_RUNTIME_DIR": str(dpty.root)}
-    dpty("install")
-    dpty("install")
+    for _ in range(2):
+        assert "no systemd user manager" in dpty.error("install")
     unit = dpty.home / ".config/systemd/user/dpty.service"
     checked = subprocess.run(
         ["systemd-analyze", "--user", "--man=no", "verify", unit], env=dpty.env, capture_output=True
     )
     assert (checked.returncode, checked.stderr) == (0, b"")
-    assert "resumes lost sessions" in dpty("doctor")
-    assert "run dpty install again" in dpty("doctor", status=1, env={"DPTY_HOME": str(dpty.root / "other")})
+    assert "FAULT  reboot: no systemd user manager" in dpty("doctor", status=1)
     dpty("uninstall")
     assert not list(dpty.home.rglob("dpty.service"))
+
+
+def test_install_and_doctor_go_by_where_the_manager_looks(dpty, manager):
+    manager.boot()
+    dpty.env["XDG_CONFIG_HOME"] = str(dpty.home / "dot files")  # as a shell's profile would, unknown to the manager
+    unread = dpty.home / "dot files/systemd/user/dpty.service"
+    unread.parent.mkdir(parents=True)
+    unread.touch()
+    assert f"systemd does not have {unread} enabled" in dpty("doctor", status=1)
+    dpty("install")
+    assert (manager("is-enabled", "dpty").strip(), unread.exists()) == ("enabled", False)
+    assert "resumes lost sessions" in dpty("doctor")
+    assert "run dpty install again" in dpty("doctor", status=1, env={"DPTY_HOME": str(dpty.root / "other")})
+    manager("disable", "dpty")
+    assert "run dpty install again" in dpty("doctor", status=1)
+
+    manager.shut_down()
+    manager.boot()  # this one has the variable
+    dpty("install")
+    assert (manager("is-enabled", "dpty").strip(), unread.exists()) == ("enabled", True)
+
+
+def test_the_unit_tries_again_until_the_network_is_up(dpty, manager):
+    manager.boot()
+    dpty("install")
+    program = "test -e ~/offline && { echo >> ~/offline; exit 1; }; echo up; exec cat"
+    session = dpty.new("sh", "-c", program, options=["--restart", "on-failure"])
+    dpty.wait(session, "up")
+    manager.shut_down()
+    (dpty.home / "offline").touch()
+    manager.boot()
+    until(lambda: any("could not be brought back" in event["reason"] for event in dpty.events(session)))
+    (dpty.home / "offline").unlink()
+    until(lambda: dpty("logs", session).split().count("up") == 2)
+
+
+def test_a_process_killed_for_memory_does_not_take_its_scope_along(dpty, manager):
+    manager.boot()
+    if subprocess.run([*dpty.prefix, "-p", "OOMPolicy=continue", "true"], env=dpty.env).returncode:
+        pytest.skip("this systemd has no OOMPolicy for scopes")
+    scope = cgroup_of(dpty.info(dpty.new("cat"))["keeper_pid"]).rpartition("/")[2]
+    assert manager("show", "-P", "OOMPolicy", scope).strip() == "continue"
+
+
+def test_an_older_manager_still_gives_a_scope(dpty):
+    (dpty.root / "systemd").mkdir()
+    (dpty.root / "systemd/private").touch()
+    old = 'case "$*" in *OOMPolicy*) exit 1;; esac; touch "$XDG_RUNTIME_DIR/given"; shift 6; exec "$@"'
+    dpty.script("systemd-run", old)
+    dpty.script("busctl", "echo b true")
+    dpty.new("cat", env={"XDG_RUNTIME_DIR": str(dpty.root)})
+    assert (dpty.root / "given").exists()
+
+
+def test_doctor_advises_resume_all_only_for_what_that_resumes(dpty):
+    dpty.new("sleep", "600", options=["-n", "once"])
+    dpty.power_cut()
+    report = dpty("doctor")
+    assert "session once: not resumed with the rest" in report and "interrupted; run dpty resume --all" not in report
+    dpty.shell()
+    dpty.power_cut()
+    assert "1 interrupted; run dpty resume --all" in dpty("doctor")
+
+
+def test_doctor_warns_of_an_agent_that_works_above_the_state_directory(dpty):
+    dpty.script("agy", 'test "$1" = --version || exec cat')
+    dpty.new("agy", options=["-n", "safe"])
+    dpty.new("agy", options=["-n", "above", "-C", dpty.root])
+    dpty.shell("-C", dpty.root)
+    (warning,) = [line for line in dpty("doctor").splitlines() if "holds the state directory" in line]
+    assert warning.startswith("advice session above:")
 
 
 def test_a_manager_that_refuses_a_scope_does_not_stop_a_session(dpty):
@@ -134,6 +204,7 @@ def test_a_keeper_stays_in_its_login_only_where_that_outlives_the_manager(monkey
 def test_the_launchd_agent_keeps_text_as_text():
     job = plistlib.loads(install.plist_text((DPTY, "resume"), {"DPTY_HOME": "<a> & 'b'"}).encode())
     assert (job["EnvironmentVariables"], job["AbandonProcessGroup"]) == ({"DPTY_HOME": "<a> & 'b'"}, True)
+    assert job["ProcessType"] == "Interactive"
 
 
 @pytest.mark.parametrize(("context", "level"), [("Aqua", "ok"), ("Background", "advice")])

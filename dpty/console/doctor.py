@@ -16,6 +16,7 @@ import psutil
 from dpty import messages
 from dpty.agents import AGENTS
 from dpty.agents.base import Agent
+from dpty.api import preflight, recovery
 from dpty.api.client import Client
 from dpty.api.connection import connect
 from dpty.api.results import SessionInfo
@@ -24,7 +25,6 @@ from dpty.errors import DptyError, LaunchFailed
 from dpty.limits import MIB
 from dpty.store import config, crash_log, state
 from dpty.system import systemd
-from dpty.system.commands import locate
 from dpty.system.folder import Folder
 
 OK, ADVICE, FAULT = "ok", "advice", "FAULT"
@@ -39,6 +39,7 @@ def examine(client: Client) -> Findings:
         _logout,
         _keychain,
         _sessions,
+        _exposure,
         _bugs,
         _agents,
     ]
@@ -74,12 +75,18 @@ def _storage(client: Client) -> Findings:
 
 
 def _start_up(client: Client) -> Findings:
-    if not install.path().exists():
+    path, copies = install.path(), install.written()
+    is_unit = path.name == install.UNIT
+    if not copies:
         yield ADVICE, "reboot: nothing resumes sessions by itself; run dpty install, or dpty resume --all after one"
-    elif install.path().read_text(errors="replace") != install.text(client.home):
-        yield FAULT, f"reboot: {install.path()} is for another dpty or state directory; run dpty install again"
+    elif is_unit and not systemd.unit_directory():
+        yield FAULT, f"reboot: no systemd user manager is there to run {copies[0]}; {install.WITHOUT_MANAGER}"
+    elif path not in copies or (is_unit and not systemd.is_enabled(install.UNIT)):
+        yield FAULT, f"reboot: systemd does not have {copies[0]} enabled; run dpty install again"
+    elif path.read_text(errors="replace") != install.text(client.home):
+        yield FAULT, f"reboot: {path} is for another version, dpty or state directory; run dpty install again"
     else:
-        yield OK, f"reboot: {install.path()} resumes lost sessions"
+        yield OK, f"reboot: {path} resumes lost sessions"
 
 
 def _logout(_client: Client) -> Findings:
@@ -109,9 +116,32 @@ def _sessions(client: Client) -> Findings:
     with ThreadPoolExecutor(16) as pool:
         faults = [*zip(infos, pool.map(lambda info: _fault_in(client, info), infos), strict=True)]
     yield from ((FAULT, f"session {info.name}: {fault}") for info, fault in faults if fault)
-    if lost := sum(info.status == "lost" for info in infos):
-        yield ADVICE, f"sessions: {lost} interrupted; run dpty resume --all"
+    yield from _lost(client, [info for info, fault in faults if info.status == "lost" and not fault])
     yield OK, f"sessions: {sum(info.status == 'running' for info in infos)} of {len(infos)} running"
+
+
+def _lost(client: Client, infos: list[SessionInfo]) -> Findings:
+    settings, resumable = config.load(), 0
+    for info in infos:
+        if reason := recovery.reason_to_skip(state.SessionFiles(client.home, info.id), settings):
+            yield ADVICE, f"session {info.name}: not resumed with the rest: {reason}"
+        else:
+            resumable += 1
+    if resumable:
+        yield ADVICE, f"sessions: {resumable} interrupted; run dpty resume --all"
+
+
+def _exposure(client: Client) -> Findings:
+    """An agent may usually write below its directory without asking, and these files say what dpty runs."""
+    places = {"the state directory": client.home, "the config file": config.path()}
+    for info in client.list():
+        if info.kind in AGENTS and info.status in ("running", "lost"):
+            record = state.SessionFiles(client.home, info.id).record()
+            cwd = Path(record.typed_cwd or record.cwd).resolve()
+            if exposed := [what for what, path in places.items() if Path(path).resolve().is_relative_to(cwd)]:
+                danger = f"{info.kind} works in {cwd}, which holds {' and '.join(exposed)}"
+                mend = "so it could change what dpty runs at boot; start it in a project's own directory"
+                yield ADVICE, f"session {info.name}: {danger}, {mend}"
 
 
 def _fault_in(client: Client, info: SessionInfo) -> str | None:
@@ -124,9 +154,10 @@ def _fault_in(client: Client, info: SessionInfo) -> str | None:
             with connection:
                 if problem := connection.ask(messages.Status()).status.get("problem"):
                     return str(problem)
-        locate(info.command, info.cwd, files.environment())
+        if not files.other_host():
+            preflight.check_relaunch(files.record(), files.environment(), config.load())
     except LaunchFailed as error:
-        return None if info.resume_cmd else f"it could not be resumed: {error}"
+        return f"it could not be resumed: {error}"
     except (DptyError, OSError) as error:
         return str(error)
     return None
