@@ -101,7 +101,8 @@ def test_a_start_up_file_cannot_make_sessions_without_end(dpty, line, count):
     until(lambda: (dpty.home / "refused").exists() or len(dpty.sessions()) > count)
     (dpty.home / ".bashrc").unlink()
     assert len(dpty.sessions()) == count
-    assert "$DPTY_SESSION" in dpty("logs", last := dpty.sessions()[-1]["id"])
+    last = dpty.sessions()[-1]["id"]
+    dpty.wait(last, r"\$DPTY_SESSION")
     if count == 1:
         dpty("send", last, "dpty new -d; echo typed$?")
         dpty.wait(last, "typed0")

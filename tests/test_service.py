@@ -114,10 +114,11 @@ def test_install_and_doctor_go_by_where_the_manager_looks(dpty, manager):
     unread.touch()
     assert f"systemd does not have {unread} enabled" in dpty("doctor", status=1)
     dpty("install")
-    assert (manager("is-enabled", "dpty").strip(), unread.exists()) == ("enabled", False)
+    assert (manager("show", "-P", "UnitFileState", "dpty").strip(), unread.exists()) == ("enabled", False)
     assert "resumes lost sessions" in dpty("doctor")
     assert "run dpty install again" in dpty("doctor", status=1, env={"DPTY_HOME": str(dpty.root / "other")})
-    manager("disable", "dpty")
+    (dpty.home / ".config/systemd/user/default.target.wants/dpty.service").unlink()
+    manager("daemon-reload")
     assert "run dpty install again" in dpty("doctor", status=1)
 
     manager.shut_down()

@@ -73,4 +73,5 @@ def unit_directory() -> str | None:
 
 
 def is_enabled(unit: str) -> bool:
-    return ask("systemctl", "--user", "is-enabled", unit) == "enabled"
+    """Not `is-enabled`, which may look for itself, under our XDG_CONFIG_HOME rather than the manager's."""
+    return ask("systemctl", "--user", "show", "--property=UnitFileState", "--value", unit) == "enabled"
