@@ -9,6 +9,10 @@ import subprocess
 import pytest
 
 from dpty import Client
+from dpty.store.program import Program
+from dpty.store.state import SessionFiles
+from dpty.system import processes, psutil_facts
+from dpty.system.termination import Termination
 from tests.support.driver import BASH, cmdline, is_alive, python, until
 from tests.support.xterm import require
 
@@ -107,7 +111,7 @@ def test_stop_gives_a_server_its_whole_timeout(dpty, how):
     assert (os.listdir(dpty.project), dpty.processes()) == (["tidied"], [])
 
 
-@pytest.mark.parametrize("how", ["wrapped", "typed"])
+@pytest.mark.parametrize("how", ["direct", "wrapped", "typed", "background"])
 def test_a_shutdown_lets_a_server_finish(dpty, how):
     session = start_server(dpty, how, 0.3)
     os.kill(dpty.info(session)["keeper_pid"], signal.SIGTERM)
@@ -145,3 +149,13 @@ def test_a_frozen_keeper_is_ended_after_its_program(dpty, command, status):
     assert dpty.run(command, session).stderr == b""
     dpty.configure("")
     assert (is_alive(keeper), os.listdir(dpty.project), dpty.info(session)["status"]) == (False, ["tidied"], status)
+
+
+def test_the_psutil_back_end_ends_the_same_without_reading_every_process_for_children(dpty, monkeypatch):
+    monkeypatch.setattr(processes, "source", psutil_facts)
+    monkeypatch.delattr(psutil_facts.psutil.Process, "children")
+    session = dpty.new("sh", "-c", f"nohup sleep 601 > /dev/null & {shlex.join(python(SERVER))} 0.3; touch next")
+    dpty.wait(session, "serving")
+    until(lambda: sleepers(dpty))
+    Termination(Program.last_of(SessionFiles(dpty.env["DPTY_HOME"], session)).remains, 30).finish()
+    assert (os.listdir(dpty.project), sleepers(dpty)) == (["tidied"], {"601"})

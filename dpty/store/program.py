@@ -51,8 +51,6 @@ class Program:
         """For a shutdown, when background jobs too are cleaning up, and their shell must not hang up on them."""
         return self._belongings(with_jobs=True)
 
-    everything = remains
-
     def offspring(self) -> list[Process]:
         """All that any run of the session started, even what has left its terminal and its family."""
         roots = self._same_terminal() + [process for process in everyone() if self._is_marked(process)]
