@@ -16,11 +16,12 @@ import psutil
 import pytest
 
 from tests.support.driver import BASH, DETACH, python, until
-from tests.support.xterm import assert_same, require
+from tests.support.window import Window, XtermJs, assert_shows_all_output
+from tests.support.xterm import require
 
 MODES = r"\033[?1049h\033[?1;1000;1006;1004;2004h\033[>5u\033[>4;2m\033[5 q\033[?25l\033[31m\033]2;inner\007"
 RAW = "import os, sys, tty; tty.setraw(0); os.write(1, b'up\\r\\n')\n"
-RECORDINGS = sorted(Path(os.environ.get("DPTY_TEST_RECORDINGS", "/nonexistent")).glob("*.raw"))
+RECORDINGS = os.environ.get("DPTY_TEST_RECORDINGS")  # a folder of programs' output, as NAME.COLSxROWS.raw
 
 
 def outer_shell(dpty):
@@ -31,20 +32,10 @@ def outer_shell(dpty):
 
 def assert_restores(dpty, xterm, session, size):
     """A terminal that attaches now equals one that saw all of the program's output."""
-
-    def same():
-        terminal = dpty.attach(session, size=size)
-        while len(terminal.received) != (terminal.read(0.2) and len(terminal.received)):
-            pass
-        terminal.close()
-        assert_same(xterm(size, bytes(terminal.received)), xterm(size, dpty.run("logs", "--raw", session).stdout))
-
-    for _ in range(3):  # the program may have drawn more between the two looks
-        try:
-            return same()
-        except AssertionError:
-            continue
-    return same()
+    terminal = dpty.attach(session, size=size)
+    Window(terminal, XtermJs(xterm)).answer()
+    assert_shows_all_output(dpty, session, terminal, XtermJs(xterm))
+    terminal.close()
 
 
 def test_detach_and_reattach_with_scrollback(dpty, xterm):
@@ -81,6 +72,16 @@ def test_the_screen_is_right_straight_after_an_attached_flood(dpty):
     dpty.reach("flood", title="kept")
 
 
+@pytest.mark.parametrize("cap", [0, 50_000, 200_000])
+def test_a_small_journal_costs_an_attached_flood_no_scrollback(dpty, cap):
+    dpty.configure(f"journal_max_bytes = {cap}")
+    lines = [f"{n:070}" for n in range(60_000)]
+    (dpty.project / "flood").write_text("\n".join([*lines, "end\n"]))
+    dpty.terminal("new", "-n", "flood", "sh", "-c", "cat flood; exec cat").expect("end")
+    assert dpty("screen", "flood", "--scrollback").split()[-10_001:] == [*lines[-10_000:], "end"]
+    assert dpty.info("flood")["problem"] is None
+
+
 def test_what_was_on_the_users_screen_goes_to_its_scrollback(dpty, xterm):
     session, outer = dpty.shell(), outer_shell(dpty)
     outer.type(f"echo earlier; dpty attach {session}\r")
@@ -110,13 +111,17 @@ def test_real_programs_are_restored(dpty, xterm, command, sign):
     assert_restores(dpty, xterm, session, (80, 24))
 
 
-@pytest.mark.parametrize("recording", RECORDINGS, ids=lambda path: path.name)
-def test_recordings_are_restored(dpty, xterm, recording):
-    size = recording.suffixes[-2][1:]
-    play = 'stty raw -echo; cat "$1"; touch played; sleep 600'
-    session = dpty.new("sh", "-c", play, "sh", recording, options=["--size", size])
-    until((dpty.project / "played").exists)
-    assert_restores(dpty, xterm, session, tuple(map(int, size.split("x"))))
+if RECORDINGS:
+
+    def test_recordings_are_restored(dpty, xterm):
+        recordings = sorted(Path(RECORDINGS).glob("*.raw"))
+        assert recordings
+        for recording in recordings:
+            size = recording.suffixes[-2][1:]
+            play = 'stty raw -echo; cat "$1"; exec sleep 600'
+            session = dpty.new("sh", "-c", play, "sh", recording, options=["--size", size])
+            until(lambda: dpty.run("logs", "--raw", session).stdout == recording.read_bytes())  # noqa: B023
+            assert_restores(dpty, xterm, session, tuple(map(int, size.split("x"))))
 
 
 def test_quitting_vim_after_a_reattach_shows_the_shell(dpty, xterm):
@@ -356,7 +361,7 @@ ASK = (
 )
 
 
-def test_queries_get_exactly_one_answer_attached_or_not(dpty):
+def test_queries_get_exactly_one_answer_attached_or_not(dpty, xterm):
     session = dpty.new(*python(ASK))
     dpty.wait(session, "up")
     dpty.start("logs", "-f", session)
@@ -366,7 +371,8 @@ def test_queries_get_exactly_one_answer_attached_or_not(dpty):
     watcher.type(b"\x1b[9;9R")
     dpty.wait(session, r"got b'\\x1b\[2;1R\\x1b\[\?62;22c'")
     terminal = dpty.attach(session)
-    assert b"[6n" not in terminal.received
+    assert b"[6n" not in terminal.received.partition(b"\x1b[c")[2]  # after dpty's own questions
+    Window(terminal, XtermJs(xterm)).answer()
     terminal.type("x")
     terminal.expect(rb"\x1b\[c")
     terminal.type(b"\x1b[7;7R")
@@ -374,7 +380,7 @@ def test_queries_get_exactly_one_answer_attached_or_not(dpty):
 
 
 def test_the_first_queries_of_a_new_session_reach_the_real_terminal(dpty):
-    dpty.terminal("new", "sh", "-c", r"printf '\033]11;?\007'; sleep 600").expect(rb"\x1b\]11;\?")
+    dpty.terminal("new", "sh", "-c", r"printf '\033]11;?\007'; sleep 600").expect(rb"\x1b\]11;\?\a")
 
 
 def test_a_ten_megabyte_paste_arrives_whole_while_it_is_echoed(dpty):
@@ -404,6 +410,30 @@ def test_a_slow_terminal_loses_nothing(dpty):
         time.sleep(0.05)
     assert terminal.finish() == 0
     assert b"".join(b"%d\r\n" % number for number in range(1, 1500001)) in terminal.received
+
+
+def read_slowly(terminal, condition):
+    """At 20 kB/s, which never counts as stalled."""
+    until(lambda: (terminal.read(most=200), condition())[1])
+
+
+def test_a_slow_watcher_holds_up_nobody_and_catches_up(dpty, xterm):
+    session = dpty.new("sh", "-c", "read go; seq 1500000; echo finished; touch done; sleep 600")
+    watcher = dpty.attach(session, "--read-only")
+    dpty("send", session, "go")
+    read_slowly(watcher, (dpty.project / "done").exists)
+    watcher.expect("finished")
+    state = xterm((80, 24), bytes(watcher.received))
+    assert [line["text"] for line in state["main"][-3:]] == ["1500000", "finished", ""]
+
+
+def test_a_slow_watcher_can_leave_without_reading_its_backlog(dpty):
+    session = dpty.new("sh", "-c", "read go; seq 400000; touch done; sleep 600")
+    watcher = dpty.attach(session, "--read-only")
+    dpty("send", session, "go")
+    read_slowly(watcher, (dpty.project / "done").exists)
+    watcher.type(DETACH)
+    read_slowly(watcher, lambda: b"detached from" in watcher.received)
 
 
 def test_a_stalled_terminal_lets_the_program_run_and_is_repainted(dpty, xterm):

@@ -46,6 +46,8 @@ CASES = {
     "title pushed": "\x1b]2;shell\x07\x1b[22;0t\x1b]2;vim\x07",
     "title popped": "\x1b]2;shell\x07\x1b[22;2t\x1b]2;vim\x07\x1b[23;2t",
     "full reset": "\x1b[?2004h\x1b[>4;2m\x1b[3 qx\x1bcy",
+    "soft reset": "\x1b[3;3H\x1b7\x1b[?1h\x1b[?7;25l\x1b[4h\x1b=\x1b[2;5r\x1b[?6h\x1b[3 q\x1b[31m\x1b(0x\x1b[!pq",
+    "soft reset when about to wrap": "\x1b[31m" + "x" * 20 + "\x1b[!p",
     "synchronized update left open": "\x1b[?2026hx",
 }
 # What the program might do next; it shows up state that the screen alone does not.
@@ -63,7 +65,7 @@ def restored(data, size=SIZE, scrollback=10_000):
 def test_restored_terminal_equals_live(xterm, name, scrolled):
     data = (CASES[name] + SCROLL * scrolled).encode()
     # xterm.js alone lets a saved cursor scroll away with the text.
-    for more in AFTERWARDS[: 3 if scrolled and name == "saved cursor" else None]:
+    for more in AFTERWARDS[: 3 if scrolled and name.startswith(("saved cursor", "soft reset")) else None]:
         assert_same(xterm(SIZE, restored(data), more.encode()), xterm(SIZE, data, more.encode()))
 
 

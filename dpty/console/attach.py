@@ -17,11 +17,12 @@ from dpty.console.output import complain, has_terminal, write
 from dpty.errors import Conflict, InvalidInput, NotFound, Unreachable
 from dpty.messages import Attach, Farewell, Leave, Resize
 from dpty.screen import sequences
-from dpty.store import config, login, state
+from dpty.store import config, login, state, traits
 from dpty.system import terminal
 
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
-_LEAVE_SECONDS = 3
+_LEAVE_SECONDS = 5
+_SIZE_SECONDS = 0.2
 
 
 def require_terminal() -> None:
@@ -85,7 +86,7 @@ def attach(session: Session, *, read_only: bool = False, is_new: bool = False) -
     kind = describe(files.home, files.id).kind if "agents" in settings.table else ""
     while (is_new or status.state == "running") and (connection := connect(files)):
         with connection:
-            farewell, caught = _lend_terminal(connection, read_only, settings.get(kind, "detach_key"))
+            farewell, caught = _lend_terminal(files, connection, read_only, settings.get(kind, "detach_key"))
         if farewell.end == "stopped" and not caught and _runs_again(files):
             continue
         if caught not in (signal.SIGTSTP, signal.SIGCONT) or farewell.end != "detached":
@@ -113,7 +114,7 @@ def _refuse_loop(files: state.SessionFiles) -> None:
         return
     statuses = state.statuses(files.home)
     owners = {status.tty: each for each, status in statuses.items() if status.tty}
-    tty: str | None = os.ttyname(0)
+    tty = _device()
     while inside != files.id and tty in owners:
         inside = owners.pop(tty)
         tty = statuses[inside].attached_tty
@@ -123,7 +124,29 @@ def _refuse_loop(files: state.SessionFiles) -> None:
         )
 
 
-def _lend_terminal(connection: Connection, read_only: bool, detach_key: str) -> tuple[Farewell, int | None]:
+def _device() -> str | None:
+    """The path of the terminal at standard input, even if that was opened as /dev/tty."""
+    if (path := terminal.name(0)) or not terminal.is_controlling(0):
+        return path
+    import psutil
+
+    return psutil.Process().terminal()
+
+
+def _await_farewell(connection: Connection, fd: int) -> Farewell:
+    """`su -c` leaves us with no controlling terminal, and so with no SIGWINCH: the size must then be watched."""
+    pause, size = None if terminal.is_controlling(fd) else _SIZE_SECONDS, None
+    while True:
+        try:
+            return connection.receive(Farewell, pause)[0]
+        except TimeoutError:
+            if size != (size := terminal.size(fd)):
+                connection.send(Resize())
+
+
+def _lend_terminal(
+    files: state.SessionFiles, connection: Connection, read_only: bool, detach_key: str
+) -> tuple[Farewell, int | None]:
     """The keeper's farewell, and the signal that made us ask for the terminal back, if one did."""
     caught: list[int] = []
 
@@ -137,7 +160,8 @@ def _lend_terminal(connection: Connection, read_only: bool, detach_key: str) -> 
             signal.alarm(_LEAVE_SECONDS)
             connection.send(Leave())
 
-    fd = terminal.reopen(0)
+    device = _device()
+    fd = terminal.reopen(0, device)
     saved = terminal.settings(fd)
     handled = (*_ENDING_SIGNALS, signal.SIGWINCH, signal.SIGALRM, signal.SIGTSTP, signal.SIGCONT)
     terminal.make_raw(fd)  # in the background, this waits for the foreground
@@ -146,9 +170,11 @@ def _lend_terminal(connection: Connection, read_only: bool, detach_key: str) -> 
     handlers = {number: signal.signal(number, on_signal) for number in handled}
     farewell = Farewell(end="lost")
     try:
-        connection.send(Attach(read_only=read_only, detach_key=detach_key, settings=saved, tty=os.ttyname(0)), fd=fd)
+        connection.send(
+            Attach(read_only=read_only, detach_key=detach_key, settings=saved, tty=device or "/dev/tty"), fd=fd
+        )
         signal.pthread_sigmask(signal.SIG_UNBLOCK, handled)
-        farewell = connection.receive(Farewell)[0]
+        farewell = _await_farewell(connection, fd)
     except Gone:
         pass
     except (Conflict, InvalidInput):
@@ -160,7 +186,9 @@ def _lend_terminal(connection: Connection, read_only: bool, detach_key: str) -> 
             signal.signal(number, handler)
         if not farewell.restored:
             try:
-                os.write(fd, sequences.RESET_EVERYTHING + sequences.POP_TITLE + b"\r\n")
+                os.set_blocking(fd, False)
+                preferences = b"" if read_only else traits.load(files.folder).put_back()
+                os.write(fd, sequences.RESET_EVERYTHING + preferences + sequences.POP_TITLE + b"\r\n")
             except OSError:
                 pass
         terminal.restore(fd, saved)

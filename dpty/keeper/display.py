@@ -19,9 +19,11 @@ from dpty.keeper.checkpoints import Checkpoints
 from dpty.keeper.loop import Timer
 from dpty.keeper.recorder import BATCH_BYTES, BATCH_SECONDS, Recorder
 from dpty.limits import MIB
-from dpty.screen.restore import restore
+from dpty.screen import sequences
+from dpty.screen.restore import restore, wipe
 from dpty.store import journal
-from dpty.store.screen import GuardedScreen, between_runs
+from dpty.store import traits as saved_traits
+from dpty.store.screen import GuardedScreen, begin_run
 from dpty.system import libc
 from dpty.values import TypeVar
 
@@ -34,11 +36,13 @@ if TYPE_CHECKING:
     from dpty.keeper.recorder import OnRecorded
     from dpty.keeper.tasks import Future
     from dpty.screen.model import Screen
+    from dpty.screen.traits import Traits
     from dpty.system.terminal import Size
 
 T = TypeVar("T")
 
 _MOST_LAG_BYTES, _SMALLEST_CAP_FOR_LAG, _CATCH_UP_BYTES = 32 * MIB, 2 * MIB, 512 * 1024
+_MOST_REDRAWN_BYTES, _MOST_REDRAWN_MARKS = 16 * MIB, 100  # the program waits while they are replayed
 _IDLE_SECONDS = 1.0
 _IDLE_WORK_BYTES = 32 * 1024  # less output than this is not worth compressing
 
@@ -49,7 +53,7 @@ class Display(Recorder):
         self._model = GuardedScreen(folder, size[:2], ledger.setting("scrollback_lines"))
         # Output that crashed the last keeper would crash this one too.
         super().__init__(loop, ledger, size[:2], 0 if ledger.follows_crash else self._model.load(), on_recorded)
-        self.size = size
+        self.size, self.traits = size, self._model.screen.traits
         self.title = self._model.use(lambda screen: screen.title, None)
         self._checkpoints = Checkpoints(folder, self._journal, self._max_bytes)
         self._most_lag = min(self._max_bytes // 2, _MOST_LAG_BYTES) if self._max_bytes >= _SMALLEST_CAP_FOR_LAG else 0
@@ -89,14 +93,16 @@ class Display(Recorder):
 
     def begin_run(self, why: str) -> Future[bytes]:
         """Note a restart. Gives what a terminal should be sent."""
-
-        def draw(screen: Screen) -> bytes:
-            screen.feed(between := between_runs(screen, why))
-            return between
-
-        drawn = self.ask(draw, b"")
+        drawn = self.ask(lambda screen: begin_run(screen, why), b"")
         self.mark(restart=why)
         return drawn
+
+    def adopt(self, traits: Traits) -> Future[bytes | None]:
+        """Be like this terminal from now on. If it measures the text in view differently, gives what corrects a
+        terminal that has been painted, or None if only the program can draw it again."""
+        self.traits, folder = traits, self._ledger.files.folder
+        self._ledger.attempt("traits", "cannot save the terminal's traits", lambda: saved_traits.save(folder, traits))
+        return self._run(lambda: self._adopt(traits))
 
     def paint(self, write: Callable[[bytes], object]) -> Future[bytes]:
         """Gives `write` the restore sequence, each piece as it is made. It stops short if the model fails."""
@@ -138,6 +144,29 @@ class Display(Recorder):
         self._worker.run(lambda: self._tidy(is_attached))
 
     # On the worker's thread
+
+    def _adopt(self, traits: Traits) -> bytes | None:
+        def switch(screen: Screen) -> bytes:
+            is_alike = screen.is_drawn_alike(traits, sequences.strip(b"".join(restore(screen, 0))))
+            wiped = b"" if is_alike else wipe(screen)
+            screen.adopt(traits)
+            return wiped
+
+        self._show(b"", 0)
+        if not (wiped := self._use(switch, b"")):
+            return b""
+        if not self._can_redraw():
+            return None
+        self._model.redraw()
+        self._tidied_at = None
+        self._use(self._checkpoints.save, None)  # the last one has the old widths
+        return wiped + self._use(lambda screen: b"".join(restore(screen, 0)), b"")
+
+    def _can_redraw(self) -> bool:
+        folder, end = self._journal.folder, self._journal.end
+        is_whole = sum(stop - start for start, stop in journal.segments(folder)) == end
+        is_short = end <= _MOST_REDRAWN_BYTES and len(journal.marks(folder)) <= _MOST_REDRAWN_MARKS
+        return is_whole and is_short and self.is_faithful and not self._ledger.follows_crash
 
     def _absorb(self, batch: bytes, answering: bool) -> bytes:
         may_lag = self._most_lag if len(batch) >= BATCH_BYTES else self._lag - _CATCH_UP_BYTES

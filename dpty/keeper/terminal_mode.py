@@ -11,13 +11,13 @@ from dpty.keeper.display import Display
 from dpty.keeper.loop import Timer
 from dpty.keeper.mode import Mode
 from dpty.keeper.run import Ends, Run
-from dpty.keeper.tasks import sleep
+from dpty.keeper.tasks import Future, sleep, spawn
 from dpty.keeper.viewer import Viewer
 from dpty.keeper.watch.activity import was_quit
 from dpty.keeper.watch.dialogs import Dialogs
 from dpty.keeper.watch.sight import Sight, View
 from dpty.keeper.watch.typist import Typist
-from dpty.screen import keys, restore
+from dpty.screen import keys, replies, restore, traits
 from dpty.system import terminal
 from dpty.system.processes import Process
 
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from dpty.keeper.loop import Callback, Loop
     from dpty.keeper.server import Peer
     from dpty.screen.model import Screen
+    from dpty.screen.survey import Survey
 
 _AWAIT_TERMINAL_SECONDS = 2.0
 _REDRAW_SECONDS = 0.05
@@ -42,6 +43,7 @@ class TerminalMode(Mode):
         self._typist = Typist(loop, ledger, life, relay, display, self.watcher, self.activity, self.requests)
         self._dialogs = Dialogs(loop, relay, display, self.watcher, self._typist, self.activity, self.requests)
         self._has_connected = False
+        self._surveyed: set[Viewer] = set()  # those whose answers may yet come
         if order.await_terminal:
             relay.await_terminal()
             Timer(loop, relay.stop_awaiting).start(_AWAIT_TERMINAL_SECONDS)
@@ -74,30 +76,33 @@ class TerminalMode(Mode):
         now, is_agent = time.monotonic(), self.watcher.agent and self._ledger.record.kind != "shell"
         return bool(is_agent) and was_quit(exit_code, now - self.relay.typed_at, now - self.activity.signs.dialog_until)
 
+    async def save(self) -> None:
+        await super().save()
+        for viewer in self._surveyed.difference(self.relay.clients):  # the keeper must not leave before they do
+            await viewer.released
+
     async def attach(self, peer: Peer, request: messages.Attach) -> None:
         relay, run = self.relay, self.relay.run
         if peer.fd is None or not os.isatty(peer.fd):
             raise InvalidInput("attaching needs a terminal; use dpty logs or dpty send")
         if run and os.fstat(peer.fd).st_rdev == os.fstat(run.ends.theirs[0]).st_rdev:
             raise Conflict("this terminal is that session's own; detach first")
-        viewer = Viewer(self._loop, relay, self.recorder, peer, request, self._on_keys)
+        viewer = Viewer(self._loop, relay, self.recorder, peer, request, self._on_keys, self._on_survey)
         relay.add(viewer)  # first, so that whatever fails now, its descriptor is released
         if not viewer.read_only:
             relay.replace_driver()
             self._resize(terminal.size(viewer.fd))
+        self._surveyed.add(viewer)
         viewer.paint()
         viewer.listen(True)
         if not viewer.read_only:
             relay.attach(viewer, "a terminal attached")
-        if run and not self.recorder.is_faithful:  # programs redraw only for a real change of size
-            terminal.set_size(run.ends.output, (self.size[0] - 1, *self.size[1:]))
-            await sleep(self._loop, _REDRAW_SECONDS)
-            if relay.run is run:
-                terminal.set_size(run.ends.output, self.size)
+        if not self.recorder.is_faithful:
+            await self._ask_to_redraw()
 
     def fit_terminal(self) -> None:
-        if isinstance(self.relay.driver, Viewer):
-            self._resize(terminal.size(self.relay.driver.fd))
+        if isinstance(driver := self.relay.driver, Viewer):
+            self._resize(terminal.size(driver.fd), is_reported=driver.traits.has(traits.SIZE_REPORTS))
             self._on_change()
 
     async def follow(self, peer: Peer, request: messages.Follow) -> None:
@@ -132,11 +137,50 @@ class TerminalMode(Mode):
     def _viewers(self) -> list[Viewer]:
         return [client for client in self.relay.clients if isinstance(client, Viewer)]
 
-    def _resize(self, size: terminal.Size | None) -> None:
+    def _resize(self, size: terminal.Size | None, *, is_reported: bool = False) -> None:
+        """`is_reported`: the terminal itself tells a program that has asked for size reports."""
         if size and size != self.size:
-            self.recorder.resize(size)
+            report = self.recorder.resize(size)
             if self.relay.run:
                 terminal.set_size(self.relay.run.ends.output, size)
+            if not is_reported:
+                self._tell_program(report)
+
+    async def _ask_to_redraw(self) -> None:
+        """Programs redraw only for a real change of size."""
+        if run := self.relay.run:
+            terminal.set_size(run.ends.output, (self.size[0] - 1, *self.size[1:]))
+            await sleep(self._loop, _REDRAW_SECONDS)
+            if self.relay.run is run:
+                terminal.set_size(run.ends.output, self.size)
+                self._tell_program(self.recorder.resize(self.size))
+
+    def _tell_program(self, report: Future[bytes]) -> None:
+        run = self.relay.run
+        report.then(lambda: self.relay.reply(report.result() if self.relay.run is run else b""))
+
+    def _on_attachment(self) -> None:
+        super()._on_attachment()
+        is_attached = self.relay.driver is not None
+        report = self.recorder.ask(lambda screen: replies.on_attachment(screen.terminal, is_attached=is_attached), b"")
+        self._tell_program(report)
+
+    def _on_survey(self, viewer: Viewer, survey: Survey) -> None:
+        self._surveyed.discard(viewer)
+        is_latest = not viewer.read_only and self.relay.driver in (viewer, None)
+        if is_latest and (found := survey.found(self.recorder.traits)) != self.recorder.traits:
+            spawn(self._loop, self._adopt(found))
+
+    async def _adopt(self, found: traits.Traits) -> None:
+        display = self.recorder
+        has_new_colours = found.colours != display.traits.colours
+        correction = display.adopt(found)
+        for viewer in self._viewers():
+            viewer.insert(correction)
+        if has_new_colours:
+            self._tell_program(display.ask(lambda screen: replies.on_new_colours(screen.terminal, found), b""))
+        if await correction is None:
+            await self._ask_to_redraw()
 
     def _on_keys(self, data: bytes) -> None:
         if self.relay.type(data):

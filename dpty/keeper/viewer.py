@@ -11,6 +11,8 @@ from dpty.keeper.relay import Client, Relay
 from dpty.keeper.tasks import Future
 from dpty.limits import MIB
 from dpty.screen import detach_key, restore, sequences
+from dpty.screen.survey import Survey
+from dpty.screen.traits import UNKNOWN
 from dpty.system import terminal
 from dpty.values import replace
 
@@ -29,13 +31,23 @@ _TAKEN_BACK_SECONDS = 0.1  # between checks, which would otherwise slow every ec
 _STALLED_BYTES = 4 * MIB  # kept for a terminal that does not hold the program; past this, it is repainted instead
 _DRIVER_BYTES = 16 * 1024  # how far the attached terminal may lag before it slows the program
 _ESCAPE_SECONDS, _SEQUENCE_SECONDS = 0.005, 0.25  # how long input that may become the detach key is withheld
+_CUT_SECONDS = 0.05  # how long an Escape that may begin the first answer is withheld
+_SURVEY_SECONDS = 60.0  # a terminal that has not answered by then never will
+_PARTING_SECONDS = 2.0  # how long leaving waits for a terminal's answers, or for a watcher to read its backlog
 
 
 class Viewer(Client):
     """Owns the terminal's descriptor."""
 
     def __init__(
-        self, loop: Loop, relay: Relay, display: Display, peer: Peer, request: Attach, on_keys: Callable[[bytes], None]
+        self,
+        loop: Loop,
+        relay: Relay,
+        display: Display,
+        peer: Peer,
+        request: Attach,
+        on_keys: Callable[[bytes], None],
+        on_survey: Callable[[Viewer, Survey], None],
     ) -> None:
         character = detach_key.parse(request.detach_key)
         self._loop, self._relay, self._display, self._on_keys = loop, relay, display, on_keys
@@ -44,6 +56,12 @@ class Viewer(Client):
         self._saved = request.settings
         self._key = detach_key.DetachKey(character) if character else None
         self._key_timer = Timer(loop, self._release_key)
+        self.traits, self._on_survey = UNKNOWN, on_survey
+        self._survey: Survey | None = None  # while answers may yet come
+        self._survey_timer, self._held_timer = Timer(loop, self._end_survey), Timer(loop, self._release_held)
+        self._parting_timer = Timer(loop, self._drop_backlog)
+        self._surveyed_at = 0.0
+        self._most_backlog = _STALLED_BYTES
         self._outlet = Outlet(loop, self.fd, self._on_outlet_change)
         self._is_stale = False  # it has missed output
         self._behind: deque[list[bytes]] = deque()  # for each `insert` under way, the output that must follow it
@@ -60,7 +78,7 @@ class Viewer(Client):
         return self._outlet.stalled
 
     def listen(self, wanted: bool) -> None:
-        if wanted:
+        if wanted and self.fd >= 0:
             self._loop.readers[self.fd] = self._on_input
         else:
             self._loop.readers.pop(self.fd, None)
@@ -69,16 +87,20 @@ class Viewer(Client):
         self._leave_if_taken_back()
 
     def paint(self) -> None:
+        """The questions go ahead of the picture, so that the answers are the terminal's own, and nothing waits."""
+        self._survey, self._surveyed_at = Survey(self._size[0]), time.monotonic()
+        self._survey_timer.start(_SURVEY_SECONDS)
         self._outlet.write(sequences.PUSH_TITLE)
-        self._repaint()
+        self._repaint(self._survey.questions())
 
-    def insert(self, drawn: Future[bytes]) -> None:
+    def insert(self, drawn: Future[bytes] | Future[bytes | None]) -> None:
         """Show what the display is making at this point in the output, with later output held back until it is."""
 
         def write() -> None:
             later = self._behind[0]
             try:
-                self._write(drawn.result())
+                self._write(drawn.result() or b"")
+                self._most_backlog = _STALLED_BYTES + self._outlet.size  # a large picture is not falling behind
                 self._write(b"".join(later))
             finally:
                 self._behind.popleft()
@@ -90,9 +112,17 @@ class Viewer(Client):
 
     def dismiss(self, farewell: Farewell) -> None:
         """Put the terminal back as it was found, then tell the client why."""
-        self.listen(False)
         self._key_timer.cancel()
         self._farewell = farewell
+        if self.read_only:
+            self._parting_timer.start(_PARTING_SECONDS)
+        # Answers on their way would be typed into the user's shell. With the client gone, it is already reading.
+        patience = self._surveyed_at + _PARTING_SECONDS - time.monotonic()
+        if self._survey and not self.peer.gone.is_done and terminal.is_raw(self.fd):
+            self._survey_timer.start(_PARTING_SECONDS if self._survey.has_answers else patience)
+        else:
+            self._survey_timer.start(0)
+        self.listen(self._survey is not None)
         if self._display.is_faithful and not self._is_stale:
             self.insert(self._display.ask(restore.leave, _START_AFRESH))
             self._behind[-1].append(sequences.POP_TITLE)
@@ -100,6 +130,10 @@ class Viewer(Client):
             self._is_stale = True
             self._outlet.write(_START_AFRESH + sequences.POP_TITLE)
             self._on_outlet_change()
+
+    @property
+    def _size(self) -> terminal.Size:
+        return terminal.size(self.fd) or self._display.size
 
     def _route(self) -> None:
         self.answers_queries = not self._is_stale
@@ -109,8 +143,8 @@ class Viewer(Client):
         if not self._is_stale:
             self._outlet.write(data)
 
-    def _repaint(self) -> None:
-        self._outlet.write(sequences.fresh_page((terminal.size(self.fd) or self._display.size)[1]))
+    def _repaint(self, questions: bytes = b"") -> None:
+        self._outlet.write(sequences.fresh_page(self._size[1]) + questions)
         self.insert(self._display.paint(self._write))
 
     def _leave_if_taken_back(self) -> bool:
@@ -120,7 +154,7 @@ class Viewer(Client):
             return False
         self._check_at = now + _TAKEN_BACK_SECONDS
         if is_taken := not terminal.is_raw(self.fd):
-            self._relay.remove(self, "its terminal was taken back")
+            self._lose("its terminal was taken back")
         return is_taken
 
     def _on_input(self) -> None:
@@ -133,8 +167,14 @@ class Viewer(Client):
         except OSError:
             data = b""
         if not data:
-            self._relay.remove(self, "its terminal closed")
+            self._lose("its terminal closed")
             return
+        if self._survey and (0x1B in data or self._survey.held):
+            data = self._sift(self._survey, data)
+        if data and not self._farewell:
+            self._take_keys(data)
+
+    def _take_keys(self, data: bytes) -> None:
         key, detached = self._key, False
         if key:
             data, detached = key.feed(data)
@@ -153,14 +193,59 @@ class Viewer(Client):
         if self._key and (held := self._key.release()) and not self.read_only:
             self._on_keys(held)
 
+    def _lose(self, reason: str) -> None:
+        self._relay.remove(self, reason)
+        self._end_survey()
+
+    def _sift(self, survey: Survey, data: bytes) -> bytes:
+        keys = survey.sift(data)
+        if survey.is_over:
+            self._end_survey()
+        elif survey.held:
+            # Between one answer and the last, it is nearly sure to be an answer that the network has cut in two.
+            is_escape = len(survey.held) == 1
+            self._held_timer.start(
+                _PARTING_SECONDS if survey.has_answers else _CUT_SECONDS if is_escape else _SEQUENCE_SECONDS
+            )
+        return keys
+
+    def _release_held(self) -> None:
+        if self._survey and (held := self._survey.release()) and not self._farewell:
+            self._take_keys(held)
+
+    def _end_survey(self) -> None:
+        self._survey_timer.cancel()
+        self._held_timer.cancel()
+        self._release_held()
+        survey, self._survey = self._survey, None
+        if survey:
+            self.traits = survey.found()
+            self._on_survey(self, survey)
+            if self._farewell:
+                self.listen(False)
+                self._on_outlet_change()
+
+    def _drop_backlog(self) -> None:
+        """A slow watcher must hold up neither its own user nor the end of the session."""
+        if self._outlet.size > _DRIVER_BYTES:
+            self._is_stale = True
+            self._outlet.replace_backlog(_START_AFRESH + sequences.POP_TITLE)
+
     def _on_outlet_change(self) -> None:
         outlet = self._outlet
         if self._farewell:
-            if not self._behind and (not outlet.size or outlet.stalled):
+            if self._behind or self._survey:
+                return
+            if preferences := self.traits.put_back():
+                self.traits = UNKNOWN  # once is enough
+                outlet.write(preferences)
+            if not outlet.size or outlet.stalled:
                 self._close(self._farewell)
             return
         # A watcher never slows the program, so one that reads slowly falls behind as a stalled terminal does.
-        is_left_behind = outlet.size > _STALLED_BYTES and (outlet.stalled or (self.read_only and not self._behind))
+        is_left_behind = outlet.size > _STALLED_BYTES and (
+            outlet.stalled or (self.read_only and not self._behind and outlet.size > self._most_backlog)
+        )
         if outlet.broken:
             self._relay.remove(self, "its terminal closed")
         elif is_left_behind and not self._is_stale:
@@ -177,6 +262,8 @@ class Viewer(Client):
             return
         is_clean = not (self._outlet.size or self._outlet.broken)
         self._outlet.close()
+        self._parting_timer.cancel()
+        self._survey_timer.cancel()
         terminal.restore(self.fd, self._saved)
         os.close(self.fd)
         self.fd = -1

@@ -7,10 +7,12 @@ import re
 from dpty.errors import InvalidInput
 from dpty.screen.sequences import PASTE_END, PASTE_START
 
-_CTRL, _LOCKS = 4, 64 | 128  # Caps Lock and Num Lock
+_SHIFT, _CTRL, _LOCKS = 1, 4, 64 | 128  # the locks are Caps and Num
+# Under the kitty protocol a terminal may name only the key under a shifted character, here as on most keyboards.
+_KEYS_UNDER = {ord("^"): ord("6"), ord("_"): ord("-"), ord("@"): ord("2")}
 _RELEASE = b"3"
 _SEQUENCE = (
-    rb"\x1b\[(?:(?P<key>\d{1,7})(?::\d{0,7}(?::(?P<base>\d{1,7}))?)?;(?P<mods>\d{1,3})(?::(?P<event>\d))?(?:;[\d:]{0,20})?u"
+    rb"\x1b\[(?:(?P<key>\d{1,7})(?::(?P<shifted>\d{0,7})(?::(?P<base>\d{1,7}))?)?;(?P<mods>\d{1,3})(?::(?P<event>\d))?(?:;[\d:]{0,20})?u"
     rb"|27;(?P<xterm_mods>\d{1,3});(?P<xterm_key>\d{1,7})~|200~)"
 )
 _UNFINISHED = re.compile(rb"\x1b(?:\[[\d:;]{0,56})?\Z")
@@ -30,8 +32,9 @@ def parse(name: str) -> str | None:
 
 class DetachKey:
     def __init__(self, character: str) -> None:
-        self._code = ord(character)
-        self._byte = bytes([self._code & 0x1F])
+        self._codes = {ord(character), ord("@")} if character == " " else {ord(character)}  # both send a zero
+        self._shifted_codes = self._codes & _KEYS_UNDER.keys()
+        self._byte = bytes([ord(character) & 0x1F])
         self._pattern = re.compile(re.escape(self._byte) + b"|" + _SEQUENCE)
         self._tail = b""  # input that may turn out to be the start of a sequence
         self._released = 0  # how much of the tail the program already has
@@ -72,10 +75,16 @@ class DetachKey:
     def _is_key(self, match: re.Match[bytes]) -> bool:
         if match[0] == self._byte:
             return True
-        modifiers = int(match["mods"] or match["xterm_mods"] or 1) - 1
+        if match["event"] == _RELEASE:
+            return False
+        modifiers = (int(match["mods"] or match["xterm_mods"] or 1) - 1) & ~_LOCKS
+        if modifiers == _CTRL | _SHIFT:
+            if character := match["shifted"] or match["xterm_key"]:
+                return int(character) in self._shifted_codes
+            return int(match["key"]) in [_KEYS_UNDER[code] for code in self._shifted_codes]
         codes = [int(code) for code in (match["key"], match["base"], match["xterm_key"]) if code]
         if match["xterm_key"]:
             codes = [ord(chr(code).lower()) for code in codes if code < 128]  # Caps Lock changes the letter
         elif codes and codes[0] < 128:
             codes = codes[:1]  # the base-layout key is for layouts with no Latin letters
-        return modifiers & ~_LOCKS == _CTRL and self._code in codes and match["event"] != _RELEASE
+        return modifiers == _CTRL and not self._codes.isdisjoint(codes)

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 # Where the fields of a packed cell start, as `ghostty_type_json` gives them.
 CONTENT_SHIFT, STYLE_SHIFT, WIDE_SHIFT, LINK_SHIFT = 2, 26, 42, 45
 _AUTOWRAP = 7
+_COLOURS = {10: "FOREGROUND", 11: "BACKGROUND", 12: "CURSOR"}
 
 
 class ScreenError(DptyError):
@@ -110,9 +111,9 @@ class Terminal:
     def resize(self, cols: int, rows: int, cell_width: int, cell_height: int) -> None:
         # With autowrap off, libghostty would cut lines for good instead of reflowing them.
         wraps = self.mode(_AUTOWRAP)
-        self.set("MODE", ffi.new("GhosttyTerminalModeConfig*", [_AUTOWRAP, True]))
+        self.set_mode(_AUTOWRAP, True)
         check(lib.ghostty_terminal_resize(self.handle, cols, rows, cell_width, cell_height))
-        self.set("MODE", ffi.new("GhosttyTerminalModeConfig*", [_AUTOWRAP, wraps]))
+        self.set_mode(_AUTOWRAP, bool(wraps))
 
     def interject(self, data: bytes) -> None:
         """Write sequences of our own, even in the middle of one of the program's."""
@@ -124,6 +125,10 @@ class Terminal:
 
     def set(self, option: str, value: Any) -> None:
         check(lib.ghostty_terminal_set(self.handle, getattr(lib, f"GHOSTTY_TERMINAL_OPT_{option}"), value))
+
+    def set_mode(self, number: int, value: bool) -> None:
+        """Unlike a sequence, this is safe in the middle of a character."""
+        self.set("MODE", ffi.new("GhosttyTerminalModeConfig*", [number, value]))
 
     def get(self, key: str, ctype: str) -> Any:
         """A pointer to the value, or None if it is not set."""
@@ -139,6 +144,23 @@ class Terminal:
         config = ffi.new("GhosttyTerminalModeConfig*", [number & 0x7FFF | ansi << 15, False])
         unknown = lib.ghostty_terminal_get(self.handle, lib.GHOSTTY_TERMINAL_DATA_MODE, config)
         return None if unknown else bool(config.value)
+
+    def changed_colours(self) -> dict[bytes, bytes]:
+        """The colours that the program changed, by their OSC selector."""
+
+        def rgb(key: str, ctype: str) -> bytes:
+            value = self.get(f"COLOR_{key}", ctype)
+            return b"" if value is None else bytes(ffi.buffer(value))
+
+        changed = {}
+        for slot, key in _COLOURS.items():
+            if (now := rgb(key, "GhosttyColorRgb")) != rgb(f"{key}_DEFAULT", "GhosttyColorRgb"):
+                changed[b"%d" % slot] = now
+        palette, default = (rgb(key, "uint8_t[768]") for key in ("PALETTE", "PALETTE_DEFAULT"))
+        for index in range(256 if palette != default else 0):
+            if (now := palette[3 * index : 3 * index + 3]) != default[3 * index : 3 * index + 3]:
+                changed[b"4;%d" % index] = now
+        return changed
 
     @property
     def cols(self) -> int:

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections import deque
 
+from dpty.screen import replies, settings
 from dpty.screen.ghostty import Terminal, ffi, lib, string
-from dpty.screen.sequences import ALTERNATE_SCREEN_MODES, move
-from dpty.screen.settings import Settings
+from dpty.screen.paint import cursor_position
+from dpty.screen.sequences import ALTERNATE_SCREEN_MODES, PLAIN_PEN, move
+from dpty.screen.traits import CLUSTERING, EVERY_KIND, UNKNOWN, Traits
+from dpty.screen.widths import Widths
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,7 +19,9 @@ LONGEST_SEQUENCE = 16 * 1024 * 1024
 # Nearly white on nearly black: a program that sets plain white or black is then seen to have set it.
 FOREGROUND, BACKGROUND = (0xFE, 0xFE, 0xFD), (0x01, 0x01, 0x02)
 _CELL_PIXELS = (8, 16)
-_GRAPHEME_CLUSTERING = 2027
+_RULER_CELLS = 4096
+# What `CSI ! p` does, which libghostty ignores. It ends by saving the cursor at the top.
+_SOFT_RESET = b"\x1b[?1;6;45;69l\x1b[?7;25h\x1b[4l\x1b>\x1b[r\x1b[0 q\x1b)B\x1b*B\x1b+B" + PLAIN_PEN + b"\x1b[H\x1b7"
 _CLEAR_HIDDEN_ALTERNATE_SCREEN = b"\x1b[?1047h\x1b[?1047l"
 _STATUS_REPORT = b"7501;"
 # libghostty drops scrollback a page at a time, so it needs this much slack to always hold enough.
@@ -29,15 +34,28 @@ def blank_terminal(cols: int, rows: int, *, clusters: bool = True) -> Terminal:
     terminal = Terminal.create(cols, rows)
     terminal.set("SCROLLBACK_MAX_BYTES", ffi.NULL)
     terminal.set("KITTY_IMAGE_STORAGE_LIMIT", ffi.new("uint64_t*", 0))
-    # Agents count a flag or a joined emoji as one wide cell.
-    terminal.set("MODE_DEFAULT", ffi.new("GhosttyTerminalModeConfig*", [_GRAPHEME_CLUSTERING, clusters]))
+    terminal.set("MODE_DEFAULT", ffi.new("GhosttyTerminalModeConfig*", [CLUSTERING, clusters]))
     return terminal
 
 
+def _measure(words: set[bytes], joins: tuple[str, ...]) -> list[int]:
+    ruler = blank_terminal(_RULER_CELLS, 1)
+    widths, found = Widths(ruler, joins), []
+    for word in words:
+        widths.write(b"\r\x1b[2K" + word)
+        found.append(ruler.cursor[0])
+    return found
+
+
 class Screen:
-    def __init__(self, cols: int, rows: int, scrollback_lines: int, *, clusters: bool = True) -> None:
-        self.terminal = terminal = blank_terminal(cols, rows, clusters=clusters)
-        self.settings = Settings()
+    def __init__(
+        self, cols: int, rows: int, scrollback_lines: int, traits: Traits = UNKNOWN, *, clusters: bool = True
+    ) -> None:
+        """Without `clusters`, nothing is joined unless the program asks, whatever the traits."""
+        self.terminal = terminal = blank_terminal(cols, rows)
+        self.settings = settings.Settings()
+        self.traits, self._clusters = traits, clusters
+        self.widths = Widths(terminal, self.joins_under(traits))
         self.scrollback_lines = scrollback_lines
         self.signals: deque[tuple[str, str]] = deque(maxlen=64)  # (title, report or notification, text)
         self._cell_pixels = _CELL_PIXELS
@@ -64,16 +82,30 @@ class Screen:
         if len(data) >= _FLOOD_BYTES:
             self._note_flood(data)
         done = 0
-        for end, is_push in self.settings.scan(data):
-            self.terminal.write(data[done:end])
+        for end, step in self.settings.scan(data):
+            self.widths.write(data[done:end])
             done = end
-            if is_push:
-                self.settings.push_title(self.raw_title)
-            elif self.settings.titles:
-                title = ffi.from_buffer("uint8_t[]", self.settings.titles.pop())
-                self.terminal.set("TITLE", ffi.new("GhosttyString*", [title, len(title)]))
-        self.terminal.write(data[done:])
+            self._take_step(step)
+        self.widths.write(data[done:])
         return self._take_replies()
+
+    def adopt(self, traits: Traits) -> None:
+        """Be like this terminal from now on. What is already drawn keeps its cells."""
+        self.traits = traits
+        self.widths.use(self.joins_under(traits))
+
+    def joins_under(self, traits: Traits) -> tuple[str, ...]:
+        """The kinds of cluster that such a terminal would be joining now."""
+        asked = self.settings.modes.get(CLUSTERING)
+        if asked is not None and traits.can_switch_clustering:
+            return EVERY_KIND if asked else ()
+        return traits.joins if self._clusters else ()
+
+    def is_drawn_alike(self, traits: Traits, shown: bytes) -> bool:
+        """Whether each word of `shown` takes as many cells in such a terminal as it does here."""
+        rules = self.widths.joins, self.joins_under(traits)
+        words = {word for word in shown.split() if not word.isascii()}
+        return rules[0] == rules[1] or _measure(words, rules[0]) == _measure(words, rules[1])
 
     def resize(self, cols: int, rows: int, width_pixels: int = 0, height_pixels: int = 0) -> bytes:
         """Returns the size report, if the program asked for those."""
@@ -102,6 +134,20 @@ class Screen:
         """For when output has stopped."""
         self._limit_scrollback()
         self.terminal.compress()
+
+    def _take_step(self, step: int) -> None:
+        if step == settings.PUSH_TITLE:
+            self.settings.push_title(self.raw_title)
+        elif step == settings.POP_TITLE and self.settings.titles:
+            title = ffi.from_buffer("uint8_t[]", self.settings.titles.pop())
+            self.terminal.set("TITLE", ffi.new("GhosttyString*", [title, len(title)]))
+        elif step == settings.SOFT_RESET:
+            x, y, reprinted = cursor_position(self.terminal)
+            self.widths.write(_SOFT_RESET + move(x, y) + reprinted)
+        elif step == settings.CHOOSE_WIDTHS:
+            self.adopt(self.traits)
+        elif step == settings.REPORT_FOCUS:  # replies are passed on only while nobody is attached
+            self._replies.append(replies.FOCUS_OUT)
 
     def _erase_cut_characters(self) -> None:
         """The alternate screen is cut, not reflowed, and libghostty cannot copy a terminal in which that has
@@ -134,12 +180,13 @@ class Screen:
         self.terminal.set("SCROLLBACK_MAX_LINES", ffi.NULL if flooding else ffi.new("size_t*", rows))
 
     def _take_replies(self) -> bytes:
-        replies = b"".join(self._replies)
+        said = b"".join(self._replies)
         self._replies.clear()
-        return replies
+        return said
 
     def _on_reply(self, _terminal: Any, _user: Any, data: Any, length: int) -> None:
-        self._replies.append(bytes(ffi.buffer(data, length)))
+        reply = bytes(ffi.buffer(data, length))
+        self._replies.append(replies.corrected(self.terminal, self.settings, self.traits, reply))
 
     def _on_size_query(self, _terminal: Any, _user: Any, out: Any) -> bool:
         out.columns, out.rows = self.size
@@ -147,7 +194,7 @@ class Screen:
         return True
 
     def _on_scheme_query(self, _terminal: Any, _user: Any, out: Any) -> bool:
-        out[0] = lib.GHOSTTY_COLOR_SCHEME_DARK
+        out[0] = lib.GHOSTTY_COLOR_SCHEME_LIGHT if self.traits.is_light else lib.GHOSTTY_COLOR_SCHEME_DARK
         return True
 
     def _on_unknown(self, _terminal: Any, _user: Any, sequence: Any) -> None:

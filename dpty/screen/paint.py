@@ -226,6 +226,15 @@ class Painter:
         return self._last_link[1]
 
 
+def cursor_position(terminal: Terminal) -> tuple[int, int, bytes]:
+    """Where to move the cursor and what to print there. Only printing leaves a terminal about to wrap."""
+    x, y = terminal.cursor
+    reprinted = b""
+    if terminal.number("CURSOR_PENDING_WRAP", "bool") and x == terminal.cols - 1:
+        x, reprinted = Painter(terminal).last_character(terminal.history_rows + y)
+    return x, y, reprinted
+
+
 def _grapheme(ref: Any) -> str:
     length = ffi.new("size_t*")
     lib.ghostty_grid_ref_graphemes(ref, ffi.NULL, 0, length)

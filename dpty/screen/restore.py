@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import re
 
-from dpty.screen.ghostty import ScreenError, ffi, string
-from dpty.screen.paint import Painter, printable, sgr
+from dpty.screen.ghostty import ScreenError, string
+from dpty.screen.paint import Painter, cursor_position, printable, sgr
 from dpty.screen.sequences import ALTERNATE_SCREEN_MODES, CANCEL, PLAIN_PEN, POP_TITLE, PUSH_TITLE, move
+from dpty.screen.traits import CLUSTERING, PREFERENCES, SET
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,11 +21,10 @@ if TYPE_CHECKING:
     from dpty.screen.model import Screen
 
 _ORIGIN, _CURSOR_VISIBLE, _KEYPAD, _SIDE_MARGINS = 6, 25, 66, 69
-_ON_BY_DEFAULT = {7, 8, _CURSOR_VISIBLE}
+_ON_BY_DEFAULT = {7, 8, _CURSOR_VISIBLE, 1007, 1035, 1036}  # for a terminal that has not said
 # These act when set, rather than describe a state, or are restored with the cursor.
 _NOT_REPLAYED = {2, 3, 1048, 2026, _ORIGIN, _KEYPAD, _SIDE_MARGINS, *ALTERNATE_SCREEN_MODES}
 _ANSI_MODES = (4, 20)  # insert, newline
-_COLOURS = {10: "FOREGROUND", 11: "BACKGROUND", 12: "CURSOR"}
 _KEYBOARD_STACK_DEPTH = 8
 _PEN_PARTS = ("hyperlink", "protection", "charsets")
 _TO_MAIN_SCREEN = b"\x1b[?47l"  # the one switch that neither clears a screen nor restores a cursor
@@ -39,6 +39,8 @@ def restore(screen: Screen, lines: int | None = None) -> Iterator[bytes]:
         switch = next((mode for mode in ALTERNATE_SCREEN_MODES if terminal.mode(mode)), 1049)
         yield _pushes(_keyboard_stack(main)) + _saved_cursor(main, keep_pen=switch == 1049)
         yield b"\x1b[?%dh%s\x1b[H\x1b[J" % (switch, PLAIN_PEN)
+    if CLUSTERING in screen.settings.modes:  # it must come before the text that was drawn under it
+        yield _set_mode(CLUSTERING, screen.settings.modes[CLUSTERING])
     yield from _contents(screen, terminal, lines)
     twin = _copy(terminal)
     yield b"".join(
@@ -47,15 +49,15 @@ def restore(screen: Screen, lines: int | None = None) -> Iterator[bytes]:
             _saved_cursor(twin),
             _tab_stops(terminal),
             _cursor(terminal),
-            *(b"\x1b[?%d%c" % (mode, b"hl"[not on]) for mode, on in _private_modes(screen).items()),
+            *(_set_mode(mode, on) for mode, on in _private_modes(screen).items() if mode != CLUSTERING),
             *(b"\x1b[%dh" % mode for mode in _ANSI_MODES if terminal.mode(mode, ansi=True)),
             b"\x1b=" if terminal.mode(_KEYPAD) else b"",
             b"\x1b[>4;%dm" % level if (level := screen.settings.modify_other_keys) else b"",
             b"\x1b[%d q" % shape if (shape := screen.settings.cursor_shape) else b"",
-            *(b"\x1b]%s;rgb:%s\x1b\\" % (slot, rgb.hex("/").encode()) for slot, rgb in _colours(terminal).items()),
-            *(_osc(2, title) + PUSH_TITLE for title in screen.settings.titles),
-            _osc(2, screen.raw_title),
-            _osc(7, string(terminal.get("PWD", "GhosttyString"))),
+            *(_osc(slot, b"rgb:" + rgb.hex("/").encode()) for slot, rgb in terminal.changed_colours().items()),
+            *(_osc(b"2", title) + PUSH_TITLE for title in screen.settings.titles),
+            _osc(b"2", screen.raw_title),
+            _osc(b"7", string(terminal.get("PWD", "GhosttyString"))),
             terminal.unfinished_sequence(),
         ]
     )
@@ -63,17 +65,29 @@ def restore(screen: Screen, lines: int | None = None) -> Iterator[bytes]:
 
 def leave(screen: Screen) -> bytes:
     """Undo all that the program set, and put the cursor at the start of a free line on the main screen."""
-    terminal, twin = screen.terminal, _copy(screen.terminal)
+    twin = _copy(screen.terminal)
+    return _undo(screen, twin) + _free_line(twin)
+
+
+def wipe(screen: Screen) -> bytes:
+    """Undo all that the program set, and blank the main screen without scrolling it, ready for another restore."""
+    # Some terminals move the screen into their scrollback when all of it is erased at once.
+    return _undo(screen, _copy(screen.terminal)) + b"\x1b[1;2H\x1b[J\x1b[H\x1b[2K"
+
+
+def _undo(screen: Screen, twin: Terminal) -> bytes:
+    """Leaves the twin on the main screen."""
+    terminal = screen.terminal
     out = [b"" if terminal.between_sequences else CANCEL, b"\x1b[?2026l" if terminal.mode(2026) else b""]
     if terminal.on_alternate_screen:
         out += [_pops(_keyboard_stack(twin)), b"\x1b[?1049l"]
         twin.write(b"\x1b[?1049l")
-    changed = [mode for mode, on in _private_modes(screen).items() if on != (mode in _ON_BY_DEFAULT)]
+    changed = [mode for mode, on in _private_modes(screen).items() if on != _starts_on(screen, mode)]
     changed += [mode for mode in (_ORIGIN, _SIDE_MARGINS) if terminal.mode(mode) or twin.mode(mode)]
-    colours = {slot.partition(b";")[0] for slot in _colours(terminal)}
+    colours = {slot.partition(b";")[0] for slot in terminal.changed_colours()}
     out += [
         _pops(_keyboard_stack(twin)),
-        *(b"\x1b[?%d%c" % (mode, b"lh"[mode in _ON_BY_DEFAULT]) for mode in changed),
+        *(_set_mode(mode, _starts_on(screen, mode)) for mode in changed),
         *(b"\x1b[%dl" % mode for mode in _ANSI_MODES if terminal.mode(mode, ansi=True)),
         b"\x1b>" if terminal.mode(_KEYPAD) else b"",
         b"\x1b[>4m" if screen.settings.modify_other_keys else b"",
@@ -83,7 +97,6 @@ def leave(screen: Screen) -> bytes:
         _set_tab_stops(range(9, terminal.cols + 1, 8)) if _tab_stops(terminal) else b"",
         PLAIN_PEN,
         b"\x1b[r",
-        _free_line(twin),
     ]
     return b"".join(out)
 
@@ -124,7 +137,11 @@ def _contents(screen: Screen, terminal: Terminal, lines: int | None) -> Iterator
     visible = max(first, terminal.line_start(terminal.history_rows))
     yield from painter.history(first, visible, links=screen.settings.used_links)
     rows = list(range(visible, terminal.history_rows + terminal.rows))
-    yield b"".join(painter.rows(rows)).removesuffix(b"\r\n")
+    painted = list(painter.rows(rows))
+    if terminal.on_alternate_screen:  # a character that the terminal measures differently then spoils only its line
+        for y, row in enumerate(painted[:-1]):
+            painted[y] = row[:-2] + move(0, y + 1) if row.endswith(b"\r\n") else row
+    yield b"".join(painted).removesuffix(b"\r\n")
 
 
 def _pen(terminal: Terminal) -> bytes:
@@ -140,11 +157,7 @@ def _cursor(terminal: Terminal) -> bytes:
     """Margins, then position, then pen: setting margins moves the cursor."""
     margins = terminal.format_state(terminal=("scrolling_region",))
     out = (b"\x1b[?69h" if terminal.mode(_SIDE_MARGINS) else b"") + margins
-    x, y = terminal.cursor
-    reprinted = b""
-    if terminal.number("CURSOR_PENDING_WRAP", "bool") and x == terminal.cols - 1:
-        # Only printing in the last column leaves a terminal about to wrap.
-        x, reprinted = Painter(terminal).last_character(terminal.history_rows + y)
+    x, y, reprinted = cursor_position(terminal)
     if terminal.mode(_ORIGIN):
         out += b"\x1b[?6h"
         origin = {final: int(first) - 1 for first, final in re.findall(rb"(\d+);\d+([rs])", margins)}
@@ -162,12 +175,21 @@ def _free_line(twin: Terminal) -> bytes:
 def _private_modes(screen: Screen) -> dict[int, bool]:
     modes = {}
     for mode, was_set in screen.settings.modes.items():
-        known = screen.terminal.mode(mode)
+        known = None if mode == CLUSTERING else screen.terminal.mode(mode)
         if mode not in _NOT_REPLAYED:
             modes[mode] = was_set if known is None else known
     if not screen.terminal.mode(_CURSOR_VISIBLE):
         modes[_CURSOR_VISIBLE] = False
     return modes
+
+
+def _starts_on(screen: Screen, mode: int) -> bool:
+    said = screen.traits.mode(mode) if mode in PREFERENCES else None
+    return said == SET if said else mode in _ON_BY_DEFAULT
+
+
+def _set_mode(mode: int, on: bool) -> bytes:
+    return b"\x1b[?%d%c" % (mode, b"lh"[on])
 
 
 def _keyboard_stack(twin: Terminal) -> list[int]:
@@ -200,23 +222,5 @@ def _set_tab_stops(columns: range | list[int]) -> bytes:
     return b"\x1b[3g" + b"".join(b"\x1b[%dG\x1bH" % column for column in columns)
 
 
-def _colours(terminal: Terminal) -> dict[bytes, bytes]:
-    """The colours that the program changed, by their OSC selector."""
-
-    def rgb(key: str, ctype: str) -> bytes:
-        value = terminal.get(f"COLOR_{key}", ctype)
-        return b"" if value is None else bytes(ffi.buffer(value))
-
-    changed = {}
-    for slot, key in _COLOURS.items():
-        if (now := rgb(key, "GhosttyColorRgb")) != rgb(f"{key}_DEFAULT", "GhosttyColorRgb"):
-            changed[b"%d" % slot] = now
-    palette, default = (rgb(key, "uint8_t[768]") for key in ("PALETTE", "PALETTE_DEFAULT"))
-    for index in range(256 if palette != default else 0):
-        if (now := palette[3 * index : 3 * index + 3]) != default[3 * index : 3 * index + 3]:
-            changed[b"4;%d" % index] = now
-    return changed
-
-
-def _osc(number: int, value: bytes) -> bytes:
-    return f"\x1b]{number};{printable(value)}\x1b\\".encode() if value else b""
+def _osc(selector: bytes, value: bytes) -> bytes:
+    return b"\x1b]%s;%s\x1b\\" % (selector, printable(value).encode()) if value else b""

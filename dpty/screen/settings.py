@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import re
 
+from dpty.screen.traits import CLUSTERING
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -19,7 +21,10 @@ _SEQUENCE = re.compile(
 _UNFINISHED = re.compile(rb"\x1b(?:\[[?>]?[\d;]{0,60}[ !]?|\]8?)?\Z")
 _MOST_MODES = 128
 _TITLE_STACK_DEPTH = 10  # as in xterm
-_SOFT_RESET_MODES = (1, 6, 66)
+_SOFT_RESET_MODES = (1, 6, 7, 25, 45, 66, 69)
+_FOCUS_REPORTS = 1004
+# What the model must do itself, at that point in the output.
+PUSH_TITLE, POP_TITLE, SOFT_RESET, CHOOSE_WIDTHS, REPORT_FOCUS = range(5)
 
 
 class Settings:
@@ -31,8 +36,8 @@ class Settings:
         self.used_links = False
         self._unfinished = b""
 
-    def scan(self, data: bytes) -> Iterator[tuple[int, bool]]:
-        """Note the settings in `data`. Yields (end offset, is a push) for each title push or pop."""
+    def scan(self, data: bytes) -> Iterator[tuple[int, int]]:
+        """Note the settings in `data`. Yields (end offset, step) for each step that libghostty would leave out."""
         carried = len(self._unfinished)
         if carried:
             data = self._unfinished + data
@@ -41,22 +46,27 @@ class Settings:
         for match in _SEQUENCE.finditer(data):
             sequence = match[0]
             if not sequence.endswith(b"t"):
-                self._note(sequence)
+                for step in self._note(sequence):
+                    yield match.end() - carried, step
             elif not sequence.startswith(b";1", 4):  # 1 is the icon name alone
-                yield match.end() - carried, sequence.startswith(b"22", 2)
+                yield match.end() - carried, PUSH_TITLE if sequence.startswith(b"22", 2) else POP_TITLE
         unfinished = _UNFINISHED.search(data, max(0, len(data) - 66))
         self._unfinished = unfinished[0] if unfinished else b""
 
     def push_title(self, title: bytes) -> None:
         self.titles = [*self.titles, title][-_TITLE_STACK_DEPTH:]
 
-    def _note(self, sequence: bytes) -> None:
+    def _note(self, sequence: bytes) -> Iterator[int]:
         final = sequence[-1:]
         if final in b"hl":
             for number in map(int, filter(None, sequence[3:-1].split(b";"))):
                 self.modes.pop(number, None)
                 if len(self.modes) < _MOST_MODES and number < 0x8000:
                     self.modes[number] = final == b"h"
+                if number == CLUSTERING:
+                    yield CHOOSE_WIDTHS
+                elif number == _FOCUS_REPORTS and final == b"h":
+                    yield REPORT_FOCUS
         elif final in b"mn":
             self.modify_other_keys = int(sequence[5:-1] or 0) if final == b"m" else 0
         elif final == b"q":
@@ -66,6 +76,9 @@ class Settings:
         elif final == b"p":
             for number in _SOFT_RESET_MODES:
                 self.modes.pop(number, None)
+            self.cursor_shape = 0
+            yield SOFT_RESET
         else:
             self.modes.clear()
             self.modify_other_keys = self.cursor_shape = 0
+            yield CHOOSE_WIDTHS

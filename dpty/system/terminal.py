@@ -13,6 +13,7 @@ from dpty.values import Any
 
 Size = tuple[int, int, int, int]  # columns, rows, and width and height in pixels
 
+_ALIAS = "/dev/tty"
 _IUTF8 = 0x4000  # on Linux and macOS alike; Python names it only from 3.13
 _INPUT, _OUTPUT, _CONTROL, _LOCAL, _CHARACTERS = 0, 1, 2, 3, 6
 LONGEST_COOKED_LINE = 4095 if sys.platform == "linux" else 1023
@@ -32,13 +33,38 @@ def set_size(fd: int, size: Size) -> None:
     fcntl.ioctl(fd, termios.TIOCSWINSZ, struct.pack("4H", rows, cols, width, height))
 
 
-def reopen(fd: int) -> int:
-    """The same terminal as a description of our own, so that O_NONBLOCK never reaches the user's shell."""
-    flags = os.O_RDWR | os.O_NOCTTY | os.O_NONBLOCK
+def name(fd: int) -> str | None:
+    """The terminal's own device. None where it has no path, as in some containers, or is known only by its alias."""
     try:
-        return os.open(os.ttyname(fd), flags)
-    except OSError:  # after `su`, the device belongs to someone else
-        return os.open("/dev/tty", flags)
+        path = os.ttyname(fd)
+    except OSError:
+        return None
+    return None if path == _ALIAS else path
+
+
+def is_controlling(fd: int) -> bool:
+    """Only then does this process get the terminal's signals."""
+    try:
+        os.tcgetpgrp(fd)
+    except OSError:
+        return False
+    return True
+
+
+def reopen(fd: int, path: str | None) -> int:
+    """The same terminal, non-blocking, for passing to another process; `restore` it before closing it.
+
+    Where it can be, it is a description of our own, so that O_NONBLOCK never reaches the user's shell. After `su` the
+    device belongs to someone else. The alias then serves only on Linux: macOS looks it up again for whoever uses it.
+    """
+    for each in filter(None, (path, _ALIAS if sys.platform == "linux" and is_controlling(fd) else None)):
+        try:
+            return os.open(each, os.O_RDWR | os.O_NOCTTY | os.O_NONBLOCK)
+        except OSError:
+            continue
+    shared = os.dup(fd)
+    os.set_blocking(shared, False)
+    return shared
 
 
 def settings(fd: int) -> list[Any]:
@@ -69,10 +95,11 @@ def is_raw(fd: int) -> bool:
 def restore(fd: int, saved: list[Any]) -> None:
     """Undo `make_raw`, and drop unread input, unless the terminal is gone or a shell has taken it back."""
     try:
+        os.set_blocking(fd, True)  # the user's shell may share the description
         if is_raw(fd):
             termios.tcflush(fd, termios.TCIFLUSH)
             termios.tcsetattr(fd, termios.TCSANOW, saved)
-    except termios.error:
+    except (termios.error, OSError):
         pass
 
 

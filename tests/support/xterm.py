@@ -22,9 +22,10 @@ class Xterm:
         require((TOOLS / "node_modules/@xterm/headless").exists(), "xterm.js")
         self._node = subprocess.Popen(["node", TOOLS / "xterm.js"], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
-    def __call__(self, size, *steps):
+    def __call__(self, size, *steps, graphemes=False):
         encoded = [base64.b64encode(step).decode() if isinstance(step, bytes) else step for step in steps]
-        self._node.stdin.write(json.dumps({"cols": size[0], "rows": size[1], "steps": encoded}).encode() + b"\n")
+        job = {"cols": size[0], "rows": size[1], "steps": encoded, "graphemes": graphemes}
+        self._node.stdin.write(json.dumps(job).encode() + b"\n")
         self._node.stdin.flush()
         return json.loads(self._node.stdout.readline())
 

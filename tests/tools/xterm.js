@@ -1,7 +1,9 @@
 // An emulator independent of dpty's: reads one JSON job a line, and prints the state that it leaves.
-// A job is {cols, rows, steps}; a step is base64 output or a [cols, rows] resize.
+// A job is {cols, rows, steps, graphemes}; a step is base64 output or a [cols, rows] resize.
 const { Terminal } = require("@xterm/headless");
 const { Unicode11Addon } = require("@xterm/addon-unicode11");
+Buffer.poolSize = 0; // the addon misreads its tables from a buffer that shares its memory
+const { UnicodeGraphemesAddon } = require("@xterm/addon-unicode-graphemes");
 
 const FLAGS = ["Bold", "Dim", "Italic", "Blink", "Inverse", "Invisible", "Strikethrough", "Overline"];
 
@@ -35,10 +37,11 @@ function lines(term, buffer) {
   return out;
 }
 
-async function run({ cols, rows, steps }) {
+async function run({ cols, rows, steps, graphemes }) {
   const term = new Terminal({ cols, rows, scrollback: 20000, allowProposedApi: true, logLevel: "off" });
   term.loadAddon(new Unicode11Addon());
   term.unicode.activeVersion = "11";
+  if (graphemes) term.loadAddon(new UnicodeGraphemesAddon());
   const state = { title: "", replies: "", otherKeys: 0, effects: [] };
   const keyboards = { normal: [], alternate: [] };
   const keyboard = () => keyboards[term.buffer.active.type];
