@@ -56,7 +56,7 @@ def restore(screen: Screen, lines: int | None = None) -> Iterator[bytes]:
             b"\x1b[%d q" % shape if (shape := screen.settings.cursor_shape) else b"",
             *(_osc(slot, b"rgb:" + rgb.hex("/").encode()) for slot, rgb in terminal.changed_colours().items()),
             *(_osc(b"2", title) + PUSH_TITLE for title in screen.settings.titles),
-            _osc(b"2", screen.raw_title),
+            _osc(b"2", screen.raw_title) or (b"\x1b]2;\x1b\\" if any(screen.settings.titles) else b""),
             _osc(b"7", string(terminal.get("PWD", "GhosttyString"))),
             terminal.unfinished_sequence(),
         ]
@@ -145,7 +145,9 @@ def _contents(screen: Screen, terminal: Terminal, lines: int | None) -> Iterator
 
 
 def _pen(terminal: Terminal) -> bytes:
-    return sgr(terminal.get("CURSOR_STYLE", "GhosttyStyle")).encode() + terminal.format_state(screen=_PEN_PARTS)
+    """For a terminal with the plain pen."""
+    rest = re.sub(rb"\x1b[()*+]B", b"", terminal.format_state(screen=_PEN_PARTS))
+    return sgr(terminal.get("CURSOR_STYLE", "GhosttyStyle")).encode() + rest
 
 
 def _saved_cursor(twin: Terminal, *, keep_pen: bool = False) -> bytes:
@@ -176,7 +178,7 @@ def _private_modes(screen: Screen) -> dict[int, bool]:
     modes = {}
     for mode, was_set in screen.settings.modes.items():
         known = None if mode == CLUSTERING else screen.terminal.mode(mode)
-        if mode not in _NOT_REPLAYED:
+        if mode not in _NOT_REPLAYED and mode != _CURSOR_VISIBLE:
             modes[mode] = was_set if known is None else known
     if not screen.terminal.mode(_CURSOR_VISIBLE):
         modes[_CURSOR_VISIBLE] = False
