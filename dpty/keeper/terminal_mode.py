@@ -183,6 +183,7 @@ class TerminalMode(Mode):
             await self._ask_to_redraw()
 
     def _on_keys(self, data: bytes) -> None:
+        self._typist.before_keys(data)
         if self.relay.type(data):
             self.relay.note_input()
         self.watcher.on_keys(data)

@@ -90,12 +90,11 @@ class Painter:
             yield self._row(y, cells, 0, continues, wraps).encode() + (b"" if wraps else b"\r\n")
             continues = wraps
 
-    def last_character(self, y: int) -> tuple[int, bytes]:
-        """The column at which the row's last character starts, and that character."""
+    def last_character(self, x: int, y: int) -> tuple[int, bytes]:
+        """The column at which the character that ends at the right margin, `x`, starts, and that character."""
         (cells,) = self._terminal.cells([y])
-        is_second_half = self._terminal.width_at(self._cols - 1, y) == lib.GHOSTTY_CELL_WIDE_SPACER_TAIL
-        start = self._cols - 1 - is_second_half
-        return start, self._row(y, cells, start, False, True).encode()
+        start = x - (self._terminal.width_at(x, y) == lib.GHOSTTY_CELL_WIDE_SPACER_TAIL)
+        return start, self._row(y, cells[: 8 * (x + 1)], start, False, x == self._cols - 1).encode()
 
     def history(self, first: int, end: int, *, links: bool) -> Iterator[bytes]:
         """Whole lines of scrollback, in pieces, so that the first can be sent while the rest are made."""
@@ -230,8 +229,8 @@ def cursor_position(terminal: Terminal) -> tuple[int, int, bytes]:
     """Where to move the cursor and what to print there. Only printing leaves a terminal about to wrap."""
     x, y = terminal.cursor
     reprinted = b""
-    if terminal.number("CURSOR_PENDING_WRAP", "bool") and x == terminal.cols - 1:
-        x, reprinted = Painter(terminal).last_character(terminal.history_rows + y)
+    if terminal.number("CURSOR_PENDING_WRAP", "bool"):
+        x, reprinted = Painter(terminal).last_character(x, terminal.history_rows + y)
     return x, y, reprinted
 
 
