@@ -149,7 +149,7 @@ def test_answers_are_sifted_from_keys_at_any_split():
 
 def test_slow_answers_hold_up_neither_the_picture_nor_keys_and_never_reach_the_program(dpty):
     slow = Window(dpty.attach(listener(dpty)), LIGHT)
-    slow.terminal.see("listening")
+    assert b"listening" in slow.terminal.received
     slow.terminal.type("a\x1b")
     assert_heard(dpty, b"a\x1b")
     answers = slow.owed()
@@ -179,7 +179,7 @@ def test_tmux_is_measured_too(dpty):
     session = listener(dpty)
     outer = dpty.terminal("-S", "tmux", "-f", os.devnull, "new", DPTY, "attach", session, program="tmux")
     until(lambda: outer.read() and (dpty.folder(session) / "terminal.json").exists())
-    outer.see("listening")
+    outer.expect("listening")
     outer.type("z")
     assert_heard(dpty, b"z")
     outer.detach()

@@ -21,7 +21,7 @@ FOREGROUND, BACKGROUND = (0xFE, 0xFE, 0xFD), (0x01, 0x01, 0x02)
 _CELL_PIXELS = (8, 16)
 _RULER_CELLS = 4096
 # What `CSI ! p` does, which libghostty ignores. It ends by saving the cursor at the top.
-_SOFT_RESET = b"\x1b[?1;6;45;69l\x1b[?7;25h\x1b[4l\x1b>\x1b[r\x1b[0 q" + PLAIN_PEN + b"\x1b[H\x1b7"
+_SOFT_RESET = b"\x1b[?1;6;45;69l\x1b[?7;25h\x1b[4l\x1b>\x1b[r\x1b[0 q\x1b*B\x1b+B" + PLAIN_PEN + b"\x1b[H\x1b7"
 _CLEAR_HIDDEN_ALTERNATE_SCREEN = b"\x1b[?1047h\x1b[?1047l"
 _STATUS_REPORT = b"7501;"
 # libghostty drops scrollback a page at a time, so it needs this much slack to always hold enough.
