@@ -14,7 +14,7 @@ from tests.support.xterm import assert_same
 from tests.test_restore import AFTERWARDS, CASES, SCROLL, SIZE
 from tests.test_terminal_traits import EMOJI, SCRIPTS
 
-RULES = [traits.EMOJI, traits.EVERY_KIND, ()]
+RULES = [traits.EMOJI, traits.EVERY_KIND, (traits.NARROW_VOWELS, traits.NARROW_CONJUNCTS), ()]
 MORE = {
     "scripts": "\r\n".join(SCRIPTS.values()),
     "joined emoji": EMOJI * 4,

@@ -8,13 +8,14 @@ import shutil
 import struct
 import termios
 import time
+from pathlib import Path
 
 import pytest
 
 from dpty.screen import traits
 from dpty.screen.detach_key import DetachKey, parse
 from dpty.screen.model import Screen
-from dpty.screen.restore import text
+from dpty.screen.restore import restore, text
 from dpty.screen.survey import Survey
 from dpty.system import terminal as devices
 from tests.support import window
@@ -68,9 +69,9 @@ def resize(terminal, cols, rows):
 # Widths
 
 
-@pytest.fixture(params=["xterm.js", "libghostty"])
+@pytest.fixture(params=["xterm.js", "xterm.js with graphemes", "libghostty"])
 def emulator(request, xterm):
-    return Ghostty() if request.param == "libghostty" else XtermJs(xterm)
+    return Ghostty() if request.param == "libghostty" else XtermJs(xterm, graphemes="graphemes" in request.param)
 
 
 def show_scripts(dpty, program):
@@ -84,7 +85,7 @@ def show_scripts(dpty, program):
 
 
 @pytest.mark.parametrize("program", ["vim -u NONE -N", "less"])
-def test_every_script_is_restored_in_either_kind_of_terminal(dpty, emulator, program):
+def test_every_script_is_restored_in_each_kind_of_terminal(dpty, emulator, program):
     session = show_scripts(dpty, program)
     first = window.attach(dpty, session, emulator, size=(80, 60)).terminal
     assert_shows_all_output(dpty, session, first, emulator)
@@ -96,7 +97,7 @@ def test_every_script_is_restored_in_either_kind_of_terminal(dpty, emulator, pro
 def test_moving_between_kinds_of_terminal_keeps_the_picture_and_the_scrollback(dpty, xterm):
     drawing = "".join(f"{n}\r\n" for n in range(50)) + f"{SCRIPTS['Devanagari']}\x1b[20Gover\r\n{EMOJI}\x1b[9Gend"
     session = listener(dpty, drawing)
-    for emulator in (Ghostty(), XtermJs(xterm), Ghostty()):
+    for emulator in (Ghostty(), XtermJs(xterm), XtermJs(xterm, graphemes=True), Ghostty()):
         terminal = window.attach(dpty, session, emulator).terminal
         assert_shows_all_output(dpty, session, terminal, emulator)
         terminal.detach()
@@ -118,6 +119,22 @@ def test_emoji_are_one_wide_cell_until_a_terminal_says_otherwise_however_they_ar
         screen.feed(data[:cut])
         screen.feed(data[cut:])
         assert text(screen) == f"{EMOJI}end\n"
+
+
+@pytest.mark.parametrize(("sample_width", "width"), [(4, 7), (3, 5), (2, 6), (1, 3)])
+def test_a_word_is_as_wide_as_the_terminals_sample_implies_however_it_is_split(sample_width, width):
+    survey = Survey(80)
+    survey.sift(b"\x1b[1;%dR" % (sample_width + 1) + b"\x1b[1;3R" * 4)
+    word = "निर्दिष्ट"
+    data = f"\x1b]2;{word}\a{word}".encode()
+    for cut in range(len(data)):
+        before, after = (Screen(40, 2, 0, survey.found()) for _ in range(2))
+        before.feed(data[:cut])
+        after.feed(b"".join(restore(before)))
+        for screen in (before, after):
+            screen.feed(data[cut:])
+            assert (text(screen), screen.title) == (f"{word}\n", word)
+        assert before.terminal.cursor == (width, 0)
 
 
 def test_a_program_switches_clustering_only_in_a_terminal_that_can(xterm):
@@ -255,6 +272,16 @@ def test_focus_follows_the_attached_terminal(dpty):
     assert_heard(dpty, b"\x1b[O\x1b[I\x1b[O")
 
 
+def test_codex_notifies_once_its_terminal_has_gone(dpty, sandbox):
+    session = dpty.new("codex", "-c", "tui.notifications=true", "-c", 'tui.notification_method="osc9"')
+    dpty.wait(session, "--activity", "idle")
+    terminal = window.attach(dpty, session, Ghostty()).terminal
+    terminal.type(b"\x1b[I")
+    terminal.detach()
+    dpty("send", session, "hello")
+    until(lambda: any(event["event"] == "notification" for event in dpty.events(session)))
+
+
 @pytest.mark.parametrize(("found", "set_to"), [("h", "h"), ("h", "l"), ("l", "h")])
 def test_a_detach_leaves_the_terminals_preferences_as_they_were(dpty, found, set_to):
     emulator = Ghostty(f"\x1b[?1007;1036;2027{found}".encode())
@@ -290,6 +317,8 @@ def test_attach_works_on_a_terminal_that_cannot_be_opened_again(dpty):
     program, *arguments = python(AS_AFTER_SU)
     terminal = dpty.terminal(*arguments, DPTY, "attach", session, program=program)
     terminal.expect(r"ready\$")
+    flags = Path(f"/proc/{terminal.pid}/fdinfo/0").read_text().split()[3]
+    assert int(flags, 8) & os.O_NONBLOCK  # it had only the description that it was given
     Window(terminal, LIGHT).answer()
     resize(terminal, 90, 33)
     until(lambda: b"[90, 33]" in (dpty.folder(session) / "status.json").read_bytes())

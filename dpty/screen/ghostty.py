@@ -7,6 +7,7 @@ import sys
 from importlib.machinery import PathFinder
 
 from dpty.errors import DptyError
+from dpty.screen import stand_ins
 from dpty.screen._ghostty_abi import ffi as ffi
 from dpty.screen.sequences import CANCEL
 
@@ -274,4 +275,4 @@ class Terminal:
         formatter = _owned(
             lib.ghostty_formatter_terminal_new, "GhosttyFormatter", lib.ghostty_formatter_free, self.handle, options[0]
         )
-        return _allocated(lib.ghostty_formatter_format_alloc, formatter)
+        return stand_ins.take_out(_allocated(lib.ghostty_formatter_format_alloc, formatter))

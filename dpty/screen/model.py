@@ -8,7 +8,7 @@ from dpty.screen import replies, settings
 from dpty.screen.ghostty import Terminal, ffi, lib, string
 from dpty.screen.paint import cursor_position
 from dpty.screen.sequences import ALTERNATE_SCREEN_MODES, PLAIN_PEN, move
-from dpty.screen.traits import CLUSTERING, EVERY_KIND, UNKNOWN, Traits
+from dpty.screen.traits import CLUSTERING, EVERY_KIND, SET, UNKNOWN, Traits
 from dpty.screen.widths import Widths
 
 TYPE_CHECKING = False
@@ -98,7 +98,7 @@ class Screen:
         """The kinds of cluster that such a terminal would be joining now."""
         asked = self.settings.modes.get(CLUSTERING)
         if asked is not None and traits.can_switch_clustering:
-            return EVERY_KIND if asked else ()
+            return () if not asked else traits.joins if traits.mode(CLUSTERING) == SET else EVERY_KIND
         return traits.joins if self._clusters else ()
 
     def is_drawn_alike(self, traits: Traits, shown: bytes) -> bool:

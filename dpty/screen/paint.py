@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import re
 
+from dpty.screen import stand_ins
 from dpty.screen.ghostty import CONTENT_SHIFT, LINK_SHIFT, STYLE_SHIFT, WIDE_SHIFT, check, ffi, lib, sized
 
 TYPE_CHECKING = False
@@ -239,7 +240,7 @@ def _grapheme(ref: Any) -> str:
     lib.ghostty_grid_ref_graphemes(ref, ffi.NULL, 0, length)
     codes = ffi.new("uint32_t[]", length[0])
     check(lib.ghostty_grid_ref_graphemes(ref, codes, length[0], length))
-    return "".join(map(chr, codes))
+    return stand_ins.take_out("".join(map(chr, codes)).encode()).decode()
 
 
 def printable(data: bytes) -> str:

@@ -58,7 +58,7 @@ def restore(screen: Screen, lines: int | None = None) -> Iterator[bytes]:
             *(_osc(b"2", title) + PUSH_TITLE for title in screen.settings.titles),
             _osc(b"2", screen.raw_title) or (b"\x1b]2;\x1b\\" if any(screen.settings.titles) else b""),
             _osc(b"7", string(terminal.get("PWD", "GhosttyString"))),
-            terminal.unfinished_sequence(),
+            terminal.unfinished_sequence() + screen.widths.held,
         ]
     )
 

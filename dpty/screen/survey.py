@@ -11,7 +11,6 @@ import re
 from dpty.screen import traits
 from dpty.screen.traits import Traits
 
-# Each is at most two cells wide in a terminal that joins its kind, and otherwise wider; but a heart grows when joined.
 _SAMPLES = {
     traits.SCRIPTS: "\u0938\u094d\u0924\u094d\u0930\u0940",
     "flags": "\U0001f1f3\U0001f1f4",
@@ -20,6 +19,12 @@ _SAMPLES = {
     "selectors": "\u2764\ufe0f",
 }
 _WIDEST_SAMPLE = 8
+# The first sample is three consonants in one conjunct, and a spacing vowel.
+_SCRIPTS_BY_WIDTH = {
+    1: (traits.NARROW_VOWELS, traits.NARROW_CONJUNCTS),
+    2: (traits.SCRIPTS,),
+    3: (traits.NARROW_VOWELS,),
+}
 _COLOURS = ("10", "11", "12", *(f"4;{index}" for index in range(16)))
 _MODES = sorted({*traits.PREFERENCES, *traits.RARE_MODES, traits.SIZE_REPORTS})
 _ANSWER = re.compile(
@@ -69,7 +74,8 @@ class Survey:
             return before
         joins = before.joins
         if len(self._widths) == len(_SAMPLES):
-            joins = tuple(kind for kind, width in self._widths.items() if _is_joined(kind, width))
+            joins = _SCRIPTS_BY_WIDTH.get(self._widths[traits.SCRIPTS], ())
+            joins += tuple(kind for kind in traits.EMOJI if self._widths[kind] == 2)
         elif self._modes.get(traits.CLUSTERING) in (traits.SET, traits.ALWAYS_SET):
             joins = traits.EVERY_KIND
         colours = tuple((slot, rgb.decode()) for slot, rgb in self._colours.items() if re.fullmatch(traits.COLOUR, rgb))
@@ -91,7 +97,3 @@ class Survey:
         else:
             return False
         return True
-
-
-def _is_joined(kind: str, width: int) -> bool:
-    return width == 2 if kind == "selectors" else width <= 2

@@ -6,6 +6,8 @@ from dpty.values import Frozen
 SCRIPTS = "scripts"  # conjuncts and spacing vowels, as in Hindi
 EMOJI = ("flags", "skin-tones", "joiners", "selectors")
 EVERY_KIND = (SCRIPTS, *EMOJI)
+# In place of SCRIPTS, whose clusters grow to two cells, some terminals join these without making the cell any wider.
+NARROW_VOWELS, NARROW_CONJUNCTS = "narrow-vowels", "narrow-conjuncts"
 
 CLUSTERING, SIZE_REPORTS = 2027, 2048
 UNKNOWN_MODE, SET, RESET, ALWAYS_SET = 0, 1, 2, 3  # as a terminal reports a mode

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import re
 
-from dpty.screen.traits import CLUSTERING, SCRIPTS
+from dpty.screen.stand_ins import StandIns, whole_characters
+from dpty.screen.traits import CLUSTERING, NARROW_VOWELS, SCRIPTS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ class Widths:
     def __init__(self, terminal: Terminal, joins: tuple[str, ...]) -> None:
         self._terminal = terminal
         self._tail = b""  # a part may begin in one write and end in the next
+        self.held = b""  # the start of a character that may need a stand-in
         self.use(joins)
 
     def use(self, joins: tuple[str, ...]) -> None:
@@ -35,10 +37,17 @@ class Widths:
         self.joins, self._is_on = joins, SCRIPTS in joins
         odd = [part for kind, part in _PARTS.items() if (kind in joins) != self._is_on]
         self._odd_parts = re.compile(b"|".join(odd)) if odd else None
+        self._stand_ins = StandIns(joins) if NARROW_VOWELS in joins else None
         self._terminal.set_mode(CLUSTERING, self._is_on)
 
     def write(self, data: bytes) -> None:
         terminal, done = self._terminal, 0
+        if self.held:
+            data, self.held = self.held + data, b""
+        if self._stand_ins:
+            used = terminal.finish_sequence(data)
+            data, self.held = whole_characters(data[used:])
+            data = self._stand_ins.put_in(data, follows_sequence=used > 0)
         if self._odd_parts and not data.isascii():
             for part in self._odd_parts.finditer(self._tail + data):
                 if (end := part.end() - len(self._tail)) > 0:
