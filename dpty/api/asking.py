@@ -1,0 +1,302 @@
+"""`dpty ask`: wait until the agent is free, send the prompt, and follow its record to the end of that turn.
+
+The record says what was asked and answered. The keeper says whether the agent is at work, which decides only what the
+record leaves open: gemini marks no end, and several agents record nothing when they are interrupted early.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import re
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+
+from dpty import checks
+from dpty.agents.transcripts import READERS, turns
+from dpty.agents.transcripts.base import Rewritten, Transcript
+from dpty.agents.transcripts.turns import Kind, Step, Turn
+from dpty.api.conversation import Conversation, Reply, not_an_agent
+from dpty.api.feed import Feed
+from dpty.api.text import read_screen
+from dpty.errors import Conflict, Ended, InvalidInput, TimedOut
+from dpty.messages import Follow
+from dpty.store import state
+from dpty.store.record import Status
+from dpty.store.state import SessionFiles
+from dpty.system.processes import Process
+
+_LOCK = "ask"  # held for the whole of an ask; it holds a mark of the prompt until that has been answered
+_LOOK_SECONDS, _SEARCH_SECONDS = 0.02, 0.05
+_LULL_SECONDS = 1.0  # after which an idle agent that has not marked its end is taken to have ended
+_SILENCE_SECONDS = 2.0  # after which an idle agent that has recorded no end is taken to have been interrupted
+_UPTAKE_SECONDS, _COMMAND_SECONDS = 15.0, 4.0  # for a prompt, or a slash command, to show in the record
+_MARK_LETTERS = 12
+_AT_WORK = ("working", "waiting")
+
+
+def ask(
+    files: SessionFiles,
+    text: str,
+    timeout: float | None,
+    send: Callable[[str], None],
+    on_waiting: Callable[[str], None] | None = None,
+) -> Reply:
+    if not checks.check_storable("the prompt", text).strip():
+        raise InvalidInput("the prompt is empty; give some text")
+    record = files.record()
+    kind = record.kind if record.typed_away else record.typed_kind or record.kind
+    if record.pipe:
+        raise Conflict(f"session {files.reference()} speaks a protocol on pipes; use dpty send and dpty logs")
+    if kind not in READERS:
+        raise not_an_agent(files, kind)
+    if files.status().pid in [process.pid for process in Process(os.getpid()).ancestry()]:
+        raise Conflict(f"an agent cannot ask its own session, {files.reference()}; start another with dpty new")
+    with closing(_Question(files, text, timeout, on_waiting)) as question:
+        question.await_turn()
+        question.put(send)
+        return question.await_reply()
+
+
+class _Record:
+    """Follows the session's conversation, through a change of id and a file that has yet to appear."""
+
+    def __init__(self, files: SessionFiles) -> None:
+        self._files, self._searched_at = files, 0.0
+        self._version, self._record = self._record_version(), files.record()
+        self.conversation = Conversation(files, self._record)
+        self.transcript: Transcript | None = None
+
+    @property
+    def has_agent(self) -> bool:
+        return not self._record.typed_away and (self._record.typed_kind or self._record.kind) == self.conversation.kind
+
+    def look(self, since: float) -> tuple[list[Step], bool]:
+        """What is new, and whether that replaces all that was given before."""
+        if (version := self._record_version()) != self._version:
+            self._version, self._record = version, self._files.record()
+            if self.has_agent:
+                before, self.conversation = self.conversation, Conversation(self._files, self._record)
+                if self.conversation.id != before.id:
+                    self.transcript, self._searched_at = None, 0
+        with self.conversation.reading(self.transcript):
+            if self.transcript:
+                with suppress(Rewritten, FileNotFoundError):
+                    return [*self.transcript.read()], False
+            elif time.monotonic() < self._searched_at + _SEARCH_SECONDS:
+                return [], False
+        self.transcript, self._searched_at = self.conversation.find(), time.monotonic()
+        with self.conversation.reading(self.transcript):
+            return (self.transcript.recent(since), True) if self.transcript else ([], False)
+
+    def _record_version(self) -> tuple[int, int] | None:
+        facts = self._files.folder.stat(state.RECORD)
+        return facts and (facts.st_ino, facts.st_mtime_ns)
+
+
+class _Question:
+    def __init__(
+        self, files: SessionFiles, text: str, timeout: float | None, on_waiting: Callable[[str], None] | None
+    ) -> None:
+        self._files, self._text, self._timeout, self._on_waiting = files, text, timeout, on_waiting
+        self._name = files.reference()
+        self._deadline = None if timeout is None else time.monotonic() + checks.check_seconds(timeout)
+        self._record = _Record(files)
+        self._lock = files.folder.open(_LOCK, os.O_RDWR | os.O_CREAT)
+        self._feed: Feed | None = None
+        self._sent_at: float | None = None
+        self._before: Turn | None = None  # the last turn that is not ours
+        self._told: set[str] = set()
+
+    def close(self) -> None:
+        if self._feed:
+            self._feed.close()
+        os.close(self._lock)
+
+    def await_turn(self) -> None:
+        """A prompt sent in the middle of a turn would steer that one, and the two would share a reply."""
+        while not self._try_lock():
+            self._pause()
+        self._follow()
+        stirred_at = time.monotonic()
+        while self._feed and not self._feed.farewell:
+            new, is_afresh = self._record.look(float("inf"))
+            if new or is_afresh:
+                self._before, stirred_at = turns.latest(new, None if is_afresh else self._before), time.monotonic()
+            status, activity = self._files.stored_status(), self._feed.activity
+            if activity == "working" or status.requests or (activity is None and status.activity):
+                stirred_at = time.monotonic()  # the last means that it has just been sent something
+            elif not self._is_under_way(self._before, status) or (
+                activity == "idle" and time.monotonic() - stirred_at > _LULL_SECONDS
+            ):
+                return
+            self._pause()
+
+    def put(self, send: Callable[[str], None]) -> None:
+        if not self._record.has_agent:
+            raise not_an_agent(self._files, "shell")
+        if self._feed and not self._feed.farewell:
+            self._refuse_if_drafted()
+        self._mark(_mark_of(self._text))
+        self._sent_at = int(time.time() * 1000) / 1000  # agents round down too
+        send(self._text)
+        self._follow()  # afresh, since what the keeper said before the prompt no longer holds
+
+    def await_reply(self) -> Reply:
+        assert self._sent_at
+        turn: Turn | None = None
+        damage, has_worked = None, False
+        pid, stirred_at = self._files.stored_status().pid, time.monotonic()
+        while True:
+            # First the agent's state and then its record, which is therefore no older.
+            status, activity = self._files.stored_status(), self._feed.activity if self._feed else None
+            has_ended = not self._feed or self._feed.farewell or status.pid != pid or not self._record.has_agent
+            steps, is_afresh = self._record.look(self._sent_at)
+            steps = [step for step in steps if step.time >= self._sent_at]
+            had_turn, turn = turn, self._advance(None if is_afresh else turn, steps)
+            damage = damage or next((step for step in steps if step.kind is Kind.DAMAGE), None)
+            has_worked = has_worked or activity in _AT_WORK
+            if steps or activity in _AT_WORK or status.requests:
+                stirred_at = time.monotonic()
+            quiet_for = time.monotonic() - stirred_at
+            if had_turn and not turn:
+                raise self._no_reply("was interrupted")  # and the agent took the prompt out of its record
+            if turn and (outcome := self._outcome(turn, activity, quiet_for, has_worked)):
+                return self._conclude(turn, outcome, damage)
+            if has_ended:
+                raise Ended(f"the agent in {self._name} ended before it had answered; see dpty events {self._name}")
+            if not turn and quiet_for > (_COMMAND_SECONDS if self._is_command else _UPTAKE_SECONDS):
+                self._explain_silence(status, damage)
+            self._pause()
+
+    @property
+    def _is_command(self) -> bool:
+        return self._text.startswith(("/", "!"))
+
+    def _advance(self, turn: Turn | None, steps: list[Step]) -> Turn | None:
+        """Our turn begins with our own words. Whatever comes before them is someone else's."""
+        for step in steps:
+            if turn:
+                if not turn.add(step):
+                    break
+            elif step.kind in turns.FROM_USER and turns.is_record_of(self._text, step.text):
+                turn = Turn(step)
+            else:
+                self._before = turns.latest([step], self._before)
+        return turn
+
+    def _outcome(self, turn: Turn, activity: str | None, quiet_for: float, has_worked: bool) -> str | None:
+        if turn.outcome or activity in _AT_WORK:
+            return turn.outcome
+        if turn.has_lulled:
+            is_sure = activity == "idle" and not READERS[self._record.conversation.kind].marks_ends
+            return "done" if is_sure or quiet_for > _LULL_SECONDS else None
+        if turn.last.kind is Kind.COMMAND:
+            return "done" if quiet_for > _COMMAND_SECONDS else None
+        return "interrupted" if activity == "idle" and has_worked and quiet_for > _SILENCE_SECONDS else None
+
+    def _conclude(self, turn: Turn, outcome: str, damage: Step | None) -> Reply:
+        if damage:
+            raise self._record.conversation.damaged(self._record.transcript, damage)
+        if outcome == "interrupted":
+            raise self._no_reply("was interrupted")
+        self._mark("")
+        if outcome == "failed":
+            raise self._no_reply(f"failed ({' '.join(turn.error.split())[:300]})")
+        if not turn.reply:
+            raise self._no_reply("ended without a reply")
+        return self._record.conversation.reply(turn, outcome)
+
+    def _explain_silence(self, status: Status, damage: Step | None) -> None:
+        """Raises, unless the prompt is queued behind a turn that only the record tells of."""
+        conversation, transcript = self._record.conversation, self._record.transcript
+        if damage:
+            raise conversation.damaged(transcript, damage)
+        if not status.activity and self._is_under_way(self._before, status):
+            return
+        if self._is_command:
+            raise self._no_reply("never began, since that command is not for the model")
+        if not transcript:
+            raise conversation.unreadable(None, "the prompt was typed, but no record has appeared")
+        raise conversation.unreadable(transcript, "the prompt was typed, but is not in it")
+
+    def _no_reply(self, what: str) -> Conflict:
+        return Conflict(f"the turn {what}; see dpty screen {self._name}")
+
+    def _is_under_way(self, turn: Turn | None, status: Status) -> bool:
+        """One that a kill cut off has no end either, but is older than the agent."""
+        if not turn or turn.outcome or not status.pid or (turn.has_lulled and status.activity == "idle"):
+            return False
+        agent = Process(Process(status.pid).foreground())
+        return turn.last.time > (agent.started_at() or Process(status.pid).started_at() or 0)
+
+    def _refuse_if_drafted(self) -> None:
+        """Several agents put an interrupted prompt back in their input box, where ours would be joined to it."""
+        pattern, before = READERS[self._record.conversation.kind].input_line, self._before
+        marks = [os.pread(self._lock, 256, 0).decode(errors="ignore")]
+        marks += [_mark_of(before.opening.text)] if before and not before.reply else []
+        if pattern and any(marks) and (lines := re.findall(pattern, read_screen(self._files), re.MULTILINE)):
+            shown = _mark_of(lines[-1])
+            if lines[-1].startswith("[Paste") or (shown and any(mark.startswith(shown) for mark in marks)):
+                raise Conflict(
+                    "an interrupted prompt is back in the agent's input box, so nothing was typed; "
+                    f"clear it with dpty send {self._name} -k ctrl-u, or attach"
+                )
+
+    def _mark(self, mark: str) -> None:
+        os.ftruncate(self._lock, 0)
+        os.pwrite(self._lock, mark.encode(), 0)
+
+    def _try_lock(self) -> bool:
+        with suppress(BlockingIOError):
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+        return False
+
+    def _follow(self) -> None:
+        if self._feed:
+            self._feed.close()
+        try:
+            self._feed = Feed.lasting(self._files, None, Follow(), self._left())
+        except TimeoutError:
+            raise self._timed_out() from None
+        self._listen()
+
+    def _pause(self) -> None:
+        status = self._files.stored_status()
+        notices = {
+            each["id"]: f"waiting for permission: {each['summary'][:200]}; see dpty requests"
+            for each in status.requests
+        }
+        if status.activity == "waiting" and not (notices or self._told):
+            notices = {"": f"the agent is waiting for an answer; use dpty attach {self._name}"}
+        for key in notices.keys() - self._told if self._on_waiting else ():
+            assert self._on_waiting
+            self._on_waiting(notices[key])
+        self._told = {*notices} or (self._told if status.activity == "waiting" else set())
+        if self._left() == 0:
+            raise self._timed_out()
+        self._listen()
+
+    def _listen(self) -> None:
+        if not self._feed or self._feed.farewell:
+            time.sleep(_LOOK_SECONDS)
+            return
+        with suppress(TimeoutError):
+            for _ in self._feed.step(_LOOK_SECONDS):
+                pass
+
+    def _left(self) -> float | None:
+        return None if self._deadline is None else max(0, self._deadline - time.monotonic())
+
+    def _timed_out(self) -> TimedOut:
+        what = f"; the turn goes on, and dpty transcript {self._name} --last will have its reply"
+        return TimedOut(
+            f"timed out after {self._timeout:g} s"
+            + (what if self._sent_at else " while the agent was busy; nothing was typed")
+        )
+
+
+def _mark_of(prompt: str) -> str:
+    return re.sub(r"\W", "", prompt[:200])[:_MARK_LETTERS]

@@ -1,0 +1,54 @@
+"""Printing what an agent said, for `dpty ask` and `dpty transcript`."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import sys
+
+from dpty import checks, limits
+from dpty.api.conversation import Reply
+from dpty.api.session import Session
+from dpty.console.output import complain, write
+from dpty.errors import InvalidInput
+
+
+def ask(session: Session, text: str, timeout: float | None, as_json: bool) -> None:
+    if text == "-":
+        data = sys.stdin.buffer.read(limits.INPUT_BYTES + 1)
+        if len(data) > limits.INPUT_BYTES:
+            raise InvalidInput(f"the prompt is over the limit of {limits.INPUT_BYTES // limits.MIB} MiB; send less")
+        text = os.fsdecode(data).rstrip("\r\n")
+    _write_reply(session.ask(text, timeout=timeout, on_waiting=complain), as_json)
+
+
+def write_last(session: Session, as_json: bool) -> None:
+    reply = session.last_reply()
+    _write_reply(reply, as_json)
+    if reply.outcome != "done":
+        complain(
+            f"this is only part of a reply: its turn {'has' if reply.outcome == 'failed' else 'is'} {reply.outcome}"
+        )
+
+
+def write_transcript(session: Session, as_json: bool) -> None:
+    if as_json:
+        write(json.dumps([vars(message) for message in session.transcript()]) + "\n")
+        return
+    for number, message in enumerate(session.transcript()):
+        _write_text("\n" * bool(number) + f"## {message.role}, {message.time}\n\n{message.text}")
+
+
+def _write_reply(reply: Reply, as_json: bool) -> None:
+    if as_json:
+        write(json.dumps(vars(reply)) + "\n")
+    else:
+        _write_text(reply.text)
+
+
+def _write_text(text: str) -> None:
+    """Exactly as it is, except that a model's text must not command a terminal."""
+    if os.isatty(1):
+        text = re.sub(r"[^\n\t]+", lambda run: checks.visible(run[0]), text.replace("\r\n", "\n"))
+    write(text.removesuffix("\n").encode() + b"\n")
