@@ -6,6 +6,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from dpty.api.client import Client as Client
     from dpty.api.client import Resumed as Resumed
+    from dpty.api.conversation import Message as Message
+    from dpty.api.conversation import Reply as Reply
     from dpty.api.results import Chunk as Chunk
     from dpty.api.results import Frame as Frame
     from dpty.api.results import Request as Request
@@ -26,6 +28,7 @@ else:
     # Imported on first use, so that a keeper or a hook loads only what it needs.
     _HOMES = {
         "api.client": "Client Resumed",
+        "api.conversation": "Message Reply",
         "api.session": "Session",
         "api.results": "Chunk Frame Request SessionInfo",
         "api.stopping": "Leftover",

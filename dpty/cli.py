@@ -17,7 +17,7 @@ from dpty.api.session import Session
 from dpty.console import options, table
 from dpty.console.options import Command, CommandAfterDashes, Group, label_option, session_argument, setting_options
 from dpty.console.output import complain, has_terminal, say, wants_colour, write
-from dpty.errors import Ended, NotFound, TimedOut
+from dpty.errors import Conflict, Ended, NotFound, TimedOut
 from dpty.store import state
 
 _TIMED_OUT, _CANNOT_HOLD = 124, 125
@@ -216,6 +216,38 @@ def send(id: str, text: tuple[str, ...], no_enter: bool, keys: tuple[str, ...]) 
         data = sys.stdin.buffer.read(limits.INPUT_BYTES + 3)
         data = data if no_enter else data.removesuffix(b"\n").removesuffix(b"\r")
     session.send(data, enter=not no_enter, keys=keys)
+
+
+@command('dpty ask work "what changed today?"\ngit diff | dpty ask reviewer - --timeout 600')
+@session_argument()
+@click.argument("text", nargs=-1, required=True)
+@click.option("--timeout", metavar="S", type=float, help="Give up after this many seconds. The turn goes on.")
+@click.option("--json", "as_json", is_flag=True, help="Print a JSON object.")
+def ask(id: str, text: tuple[str, ...], timeout: float | None, as_json: bool) -> int:
+    """Send an agent a prompt, and print its whole reply.
+
+    A TEXT of - reads stdin. Waits through permission requests. Exits 124 on time-out, and 125 if the turn is
+    interrupted or fails, the session ends, or it is not an agent.
+    """
+    from dpty.console import replies
+
+    try:
+        replies.ask(Client().get(id), " ".join(text), timeout, as_json)
+    except (TimedOut, NotFound, Conflict) as error:
+        complain(str(error))
+        return _TIMED_OUT if isinstance(error, TimedOut) else _CANNOT_HOLD
+    return 0
+
+
+@command("dpty transcript work\ndpty transcript work --last > answer.md")
+@session_argument()
+@click.option("--last", is_flag=True, help="Only the reply of the latest turn.")
+@click.option("--json", "as_json", is_flag=True, help="Print a JSON array, or with --last an object.")
+def transcript(id: str, last: bool, as_json: bool) -> None:
+    """Print an agent's conversation, whether it runs or not."""
+    from dpty.console import replies
+
+    (replies.write_last if last else replies.write_transcript)(Client().get(id), as_json)
 
 
 @command("dpty screen work --scrollback")

@@ -13,6 +13,7 @@ from dpty.errors import InvalidInput
 from dpty.store import events, readers, state
 
 if TYPE_CHECKING:
+    from dpty.api.conversation import Message, Reply
     from dpty.api.stopping import Leftover
 
 # Methods import the larger modules themselves: together those would add 3 ms to `send` and `tag`, which run from hooks.
@@ -137,6 +138,29 @@ class Session:
         from dpty.api import wait
 
         return wait.wait(self._files, pattern, activity, timeout, new=new, screen=screen)
+
+    # Its agent's conversation
+
+    def ask(self, text: str, *, timeout: float | None = None, on_waiting: Callable[[str], None] | None = None) -> Reply:
+        """Send a prompt once the agent is free, and wait for that turn. `on_waiting` hears of each permission request.
+
+        Raises TimedOut, Conflict if the turn gives no reply, and StorageError if the agent's record cannot be read.
+        """
+        from dpty.api import asking
+
+        return asking.ask(self._files, text, timeout, self.send, on_waiting)
+
+    def transcript(self) -> Iterator[Message]:
+        """Oldest first, whether the agent runs or not."""
+        from dpty.api import conversation
+
+        return conversation.messages(self._files)
+
+    def last_reply(self) -> Reply:
+        """Of the latest turn. Raises Conflict if that has none."""
+        from dpty.api import conversation
+
+        return conversation.last_reply(self._files)
 
     # Its output
 
