@@ -427,6 +427,15 @@ def test_a_slow_watcher_holds_up_nobody_and_catches_up(dpty, xterm):
     assert [line["text"] for line in state["main"][-3:]] == ["1500000", "finished", ""]
 
 
+def test_a_watcher_is_painted_once_however_large_the_picture(dpty):
+    line = "".join(f"\x1b[38;2;{n};99;99mx" for n in range(40))
+    (dpty.project / "colours").write_text(f"{line}\n" * 9000)  # more than a watcher may fall behind by
+    session = dpty.new("sh", "-c", "cat colours; echo finished; exec cat")
+    dpty.wait(session, "finished")
+    watcher = dpty.attach(session, "--read-only")
+    assert watcher.received.count(b";39;99;99mx") == 9000
+
+
 def test_a_slow_watcher_can_leave_without_reading_its_backlog(dpty):
     session = dpty.new("sh", "-c", "read go; seq 400000; touch done; sleep 600")
     watcher = dpty.attach(session, "--read-only")

@@ -291,6 +291,14 @@ def test_a_detach_leaves_the_terminals_preferences_as_they_were(dpty, found, set
     assert [left.mode(mode) for mode in (1007, 1036, 2027)] == [found == "h"] * 3
 
 
+def test_preferences_are_put_back_even_if_the_keeper_dies(dpty):
+    session = listener(dpty, "\x1b[?1007l")
+    terminal = window.attach(dpty, session, Ghostty()).terminal
+    dpty.kill_keeper(session)
+    terminal.expect(rb"\x1b\[23;0t")
+    assert Ghostty().after((80, 24), bytes(terminal.received))[0].mode(1007)
+
+
 # The device and its keys
 
 
