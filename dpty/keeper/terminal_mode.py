@@ -92,6 +92,7 @@ class TerminalMode(Mode):
         if not viewer.read_only:
             relay.replace_driver()
             self._resize(terminal.size(viewer.fd))
+            self._report_attachment(is_attached=True)  # before the picture, so that it comes before the user's keys
         self._surveyed.add(viewer)
         viewer.paint()
         viewer.listen(True)
@@ -161,7 +162,10 @@ class TerminalMode(Mode):
 
     def _on_attachment(self) -> None:
         super()._on_attachment()
-        is_attached = self.relay.driver is not None
+        if self.relay.driver is None:
+            self._report_attachment(is_attached=False)
+
+    def _report_attachment(self, *, is_attached: bool) -> None:
         report = self.recorder.ask(lambda screen: replies.on_attachment(screen.terminal, is_attached=is_attached), b"")
         self._tell_program(report)
 
