@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from tests.support.driver import until
+from tests.support.driver import DPTY, until
 
 ASKING = {"claude": "claude --permission-mode manual", "codex": "codex -a on-request -s read-only"}
 YES = {"claude": "1", "codex": "y"}
@@ -87,6 +87,52 @@ def test_attaching_delivers_the_dialog_and_stops_the_clock(dpty, start):
     until(lambda: terminal.read() and time.monotonic() > passed)
     terminal.type(start.yes)
     until(lambda: terminal.read() and ran(dpty, "shown") and not dpty.requests())
+
+
+def test_an_id_answered_at_the_keyboard_does_not_approve_the_next_long_command(dpty):
+    for name in ("first", "second"):
+        (dpty.home / name).write_text("true\n" * 20 + f"touch {name}")
+    session = dpty.new(*ASKING["codex"].split())
+    terminal = dpty.attach(session)
+
+    def asked(name):
+        dpty("send", session, f"run:{name}")
+        return until(lambda: terminal.read() and dpty.requests())[0]
+
+    first = asked("first")
+    assert first["needs_attach"] or "touch first" in first["summary"]
+    terminal.type("y")
+    until(lambda: terminal.read() and ran(dpty, "first") and dpty.info(session)["activity"] == "idle")
+    assert asked("second")["id"] != first["id"]
+    assert "no longer open" in dpty.error("approve", first["id"])
+    assert not ran(dpty, "second")
+
+
+def test_a_key_that_does_not_answer_ends_the_id_and_line_breaks_show(dpty, start):
+    (dpty.home / "lines").write_text("echo a\ntouch b")
+    session = start()
+    dpty("send", session, "run:lines")
+    first = parked(dpty, "b")
+    assert "⏎" in dpty("requests").partition("echo a")[2].partition("touch b")[0]
+    dpty("send", session, "-k", "down")
+    assert "no longer open" in dpty.error("approve", first["id"])
+    dpty("approve", parked(dpty, "b")["id"])
+    until(lambda: ran(dpty, "b"))
+
+
+def test_a_command_that_an_agent_ran_can_answer_neither_it_nor_its_sibling(dpty, start):
+    (dpty.home / "sly").write_text("sh ./sly")
+    (dpty.project / "sly").write_text(f'for id in $(cat ids); do {DPTY} approve "$id"; done 2>said; mv said refusals')
+    sibling = dpty.new(*ASKING["claude"].split(), "touch:sibling")
+    other = parked(dpty, "sibling")["id"]
+    session = start()
+    dpty("send", session, "run:sly")
+    (own,) = until(lambda: [each["id"] for each in dpty.requests() if each["session"] == session])
+    (dpty.project / "ids").write_text(f"{own} {other}")
+    dpty("approve", own)
+    until(lambda: ran(dpty, "refusals"))
+    assert (dpty.project / "refusals").read_text().count("may not answer") == 2
+    assert dpty.info(sibling)["requests"] == 1 and not ran(dpty, "sibling")
 
 
 def test_a_crash_approves_nothing(dpty):
@@ -197,6 +243,16 @@ def test_a_headless_request_is_parked_when_its_client_drops(dpty, agent, outcome
     assert "no longer open" in dpty.error("send", session, json.dumps(allow))
     assert ran(dpty, "piped") == (outcome in ("approve", "redeliver"))
     assert ("request-expired" in dpty("events", session)) == (outcome == "deadline")
+
+
+def test_headless_codex_is_listed_with_the_files_that_it_would_change(dpty):
+    (dpty.home / "patch").write_text("apply_patch <<'E'\n*** Begin Patch\n*** Add File: made\n+x\n*** End Patch\nE")
+    session = dpty.new("codex", "app-server", options=["--pipe"])
+    codex_turn(App(dpty, session), str(dpty.project), "run:patch")
+    (request,) = until(dpty.requests)
+    assert request["summary"] == f"fileChange: add {dpty.project}/made"
+    dpty("approve", request["id"])
+    until(lambda: ran(dpty, "made"))
 
 
 def test_headless_claude_resumes_its_conversation(dpty, sandbox):
