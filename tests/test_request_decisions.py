@@ -9,6 +9,7 @@ from dpty.agents.base import Agent, Dialog
 from dpty.errors import Conflict, InvalidInput, NotFound
 from dpty.keeper.watch import requests
 from dpty.keeper.watch.dialogs import HookedWait, Sighting, due_at, follow_wait
+from dpty.keeper.watch.notifier import is_attended
 from dpty.keeper.watch.sight import View
 from dpty.keeper.watch.typist import Reader, has_started, is_interrupt, keystrokes
 
@@ -141,3 +142,10 @@ def test_an_acp_request_is_described_from_the_call_that_it_names():
 def test_a_request_that_a_plain_yes_does_not_answer_is_parked_and_has_no_approval(message):
     assert any(mark in json.dumps(message).encode() for mark in line_protocols.MARKS)
     assert line_protocols.request_in(message).allow is None
+
+
+def test_somebody_is_there_only_at_a_live_terminal_with_a_recent_key():
+    there = {"is_attached": True, "is_stalled": False, "silent_for": 19}
+    assert is_attended(**there)
+    for change in ({"is_attached": False}, {"is_stalled": True}, {"silent_for": 21}):
+        assert not is_attended(**there | change)

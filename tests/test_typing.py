@@ -47,3 +47,12 @@ def test_a_tab_sent_to_a_shell_arrives(dpty, shell):
     session = dpty.new(*shell, options=["--kind", "shell"])
     dpty("send", session, "echo 'a\tb' > out")
     assert until(lambda: (out := dpty.project / "out").exists() and out.read_text()) == "a\tb\n"
+
+
+def test_ctrl_c_at_the_keyboard_overtakes_a_backlog(dpty):
+    session = dpty.new("sh", "-c", DEAF)
+    dpty.wait(session, "up")
+    dpty("send", session, "--no-enter", "x" * 100_000)
+    terminal = dpty.attach(session)
+    terminal.type("\3")
+    assert terminal.finish() == 130

@@ -11,6 +11,8 @@ import sys
 import termios
 import time
 
+from dpty.system import terminal
+
 _CHECK_SECONDS = 0.25
 _LOCAL_MODES = 3
 
@@ -45,6 +47,11 @@ def await_reader_gone(fd: int) -> None:
             _events(fd, 0, None)
         else:  # where a poll for no events reports nothing, not even a hang-up
             time.sleep(_CHECK_SECONDS)
+
+
+def unread_input(tty: int) -> int:
+    select.select((tty,), (), (), 0)  # Linux counts what has just been written only once it has been polled
+    return terminal.unread(tty)
 
 
 def interrupt_discards_input(tty: int) -> bool:

@@ -17,7 +17,7 @@ from dpty.keeper.tasks import spawn
 from dpty.keeper.watch.requests import ALLOW, DENIED, DENY, EXPIRED
 from dpty.messages import HookAnswer
 from dpty.screen import keys, restore
-from dpty.system import terminal
+from dpty.system import streams
 from dpty.values import Frozen, replace
 
 TYPE_CHECKING = False
@@ -184,7 +184,7 @@ class Dialogs:
         if not (is_untouched and agent.dialog(text) == dialog):
             raise Conflict("the agent's dialog has changed; attach to answer it")
         # A key that is still on its way would take this dialog, and leave ours for the next.
-        if not relay.run or relay.inlet.size or terminal.unread(relay.run.ends.theirs[0]):
+        if not relay.run or relay.inlet.size or streams.unread_input(relay.run.ends.theirs[0]):
             raise Conflict("the agent has yet to read earlier keys; try again, or attach to answer it")
         relay.inlet.write(code)
         self._activity.expect_work()

@@ -183,7 +183,7 @@ class Typist:
         if not (run := self._relay.run):
             return
         inlet, fd = self._relay.inlet, run.ends.theirs[0]
-        if inlet.size or (terminal.unread(fd) and streams.interrupt_discards_input(fd)):
+        if inlet.size or (streams.unread_input(fd) and streams.interrupt_discards_input(fd)):
             streams.discard_input(fd)
         if inlet.size:
             inlet.close()  # which drops its backlog
@@ -238,7 +238,7 @@ class Typist:
 
     async def _await_reading(self, errand: Errand, run: Run) -> None:
         relay, progress = self._relay, Progress()
-        while relay.run is run and (left := relay.inlet.size + terminal.unread(run.ends.theirs[0])):
+        while relay.run is run and (left := relay.inlet.size + streams.unread_input(run.ends.theirs[0])):
             stuck_for = progress.stuck_for(left)
             if stuck_for > _READ_SECONDS and not relay.inlet.size:
                 return  # typed ahead, as a person might
