@@ -79,6 +79,31 @@ def random_steps(chance, rewrites):
             yield chance.choice(kinds)().replace("\n", "\r\n").encode()
 
 
+class InProcess:
+    """In place of the renderer's child, which would be started thousands of times."""
+
+    def __init__(self, kind, *arguments):
+        self._served = kind(*arguments)
+
+    def call(self, method, *arguments):
+        return getattr(self._served, method)(*arguments)
+
+    def begin(self, *call):
+        self._result = self.call(*call)
+
+    def result(self):
+        return self._result
+
+    def close(self):
+        pass
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setattr("dpty.api.renderer.Child", InProcess)
+    return Folder(str(tmp_path))
+
+
 def poll_while_written(folder, chance, rewrites):
     """What a reader got, and what one reading of the whole gives."""
     writer, got, place = journal.Writer(folder, 10**8, (40, 10)), [], Place()
@@ -107,14 +132,14 @@ def poll_while_written(folder, chance, rewrites):
 
 
 @seeded
-def test_successive_reads_joined_equal_one_logs(tmp_path, seed):
-    joined, whole = poll_while_written(Folder(str(tmp_path)), random.Random(seed), rewrites=False)
+def test_successive_reads_joined_equal_one_logs(folder, seed):
+    joined, whole = poll_while_written(folder, random.Random(seed), rewrites=False)
     assert joined.split("\n") == whole.split("\n")
 
 
 @seeded
-def test_a_reader_skips_no_line_that_was_rewritten_after_it_was_read(tmp_path, seed):
-    joined, whole = poll_while_written(Folder(str(tmp_path)), random.Random(seed), rewrites=True)
+def test_a_reader_skips_no_line_that_was_rewritten_after_it_was_read(folder, seed):
+    joined, whole = poll_while_written(folder, random.Random(seed), rewrites=True)
     assert set(whole.split("\n")) <= set(joined.split("\n"))
 
 

@@ -6,8 +6,8 @@ import re
 import signal
 import subprocess
 import time
-from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.support.driver import python, until
@@ -63,7 +63,8 @@ def test_ten_megabytes_are_sent_whole_and_more_than_the_limit_is_refused(dpty):
     dpty("send", session, "-", "-k", "ctrl-d", input=b"123456789\n" * 1_000_000)
     dpty.wait(session, "^10000000$")
     dpty.wait(session)
-    assert "has ended" in dpty.error("send", session, "late") or "is exited" in dpty.error("send", session, "late")
+    dpty("stop", session)  # or its keeper, which lingers, would answer in other words
+    assert "is not running (exited)" in dpty.error("send", session, "late")
 
 
 def test_screen_is_the_same_live_ended_and_lost(dpty):
@@ -122,7 +123,7 @@ def test_a_reader_gets_only_what_is_new_and_hears_of_what_was_dropped(dpty):
     dpty.wait(session, "tw")
     assert [dpty("logs", session, "--reader", name) for name in ("a", "a", "b")] == ["one\n", "", "one\n"]
     dpty("send", session)
-    dpty.wait(session, "two")
+    dpty.wait(session, "^o$")
     assert dpty("logs", session, "--reader", "a") == "two\n"
     dpty("send", session)
     dpty.wait(session)
@@ -186,7 +187,7 @@ def test_wait_finds_text(dpty, output, pattern):
     session = dpty.new("sh", "-c", f"read line; {output}; sleep 600")
     keeper = dpty.info(session)["keeper_pid"]
     waiter = dpty.start("wait", session, pattern, "--timeout", "30")
-    until(lambda: "poll" in Path(f"/proc/{waiter.pid}/wchan").read_text())
+    until(psutil.Process(waiter.pid).children)  # it starts its search once it follows
     dpty("send", session)
     assert (waiter.wait(), dpty.info(session)["keeper_pid"]) == (0, keeper)
 
@@ -197,7 +198,8 @@ def test_wait_tells_its_outcomes_apart(dpty):
     assert "timed out" in dpty.error("wait", session, "--timeout", "0", status=124)
     assert "no session" in dpty.error("wait", "nobody", status=125)
     waiters = [
-        dpty.start("wait", session, *condition) for condition in ([], ["never"], ["--activity", "idle"], ["shown"])
+        dpty.start("wait", session, *condition)
+        for condition in ([], ["never"], ["--activity", "idle"], ["shown", "--screen"])
     ]
     dpty("send", session)
     assert [waiter.wait() for waiter in waiters] == [9, 125, 125, 0]

@@ -1,86 +1,62 @@
-"""`dpty wait`. The matching happens here, where a slow pattern cannot hurt the keeper."""
+"""`dpty wait`. The matching happens on the client's side, where a slow pattern cannot hurt the keeper."""
 
 from __future__ import annotations
 
-import codecs
 import re
 import time
+from collections import deque
+from collections.abc import Iterable
+from contextlib import ExitStack, closing
 
 from dpty import checks
-from dpty.api.connection import Gone, connect
-from dpty.api.feed import Feed, stored_farewell
+from dpty.api.feed import Feed, glance, segments, stored, stored_farewell
+from dpty.api.matching import FOUND, FOUND_AT_EDGE, MISSING, Search
+from dpty.api.matching import StreamMatcher as StreamMatcher
 from dpty.api.text import read_screen
-from dpty.errors import Ended, InvalidInput, TimedOut
+from dpty.errors import Ended, InvalidInput, StorageError, TimedOut
 from dpty.messages import Follow
-from dpty.screen import sequences
+from dpty.store.journal import Entry
 from dpty.store.state import SessionFiles
+from dpty.system.child import Child, Died
 
-_UNFINISHED = re.compile(rb"\x1b(?:\[[0-?]*[ -/]*|[]P_^X][^\a\x1b]*\x1b?|[ -/]*)\Z")
-_LOOKBACK = 16 * 1024  # the longest match that is sure to be found across reads
-_SCREEN_INTERVAL, _EDGE_SECONDS = 0.1, 0.03
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from dpty.api.renderer import Renderer
 
-
-class StreamMatcher:
-    """Searches finished lines of output, less escape sequences, however it is split. No I/O."""
-
-    def __init__(self, pattern: re.Pattern[str]) -> None:
-        self._pattern = pattern
-        self._decode = codecs.getincrementaldecoder("utf-8")("replace").decode
-        self._held, self._text = b"", ""
-
-    def feed(self, data: bytes) -> bool:
-        data, self._held = self._held + data, b""
-        if b"\x1b" in data:
-            last = data.rfind(b"\x1b")
-            if unfinished := _UNFINISHED.search(data, max(0, data.rfind(b"\x1b", 0, last))):
-                # Of a long string, such as an image, only the start and a possible terminator matter.
-                data, held = data[: unfinished.start()], unfinished[0]
-                self._held = held if len(held) < 256 else held[:128] + held[-1:]
-            data = sequences.strip(data)
-        text = self._text + self._decode(data)
-        carriage = "\r" if text.endswith("\r") else ""
-        text = text.removesuffix(carriage).replace("\r\n", "\n").replace("\r", "\n")
-        end = text.rfind("\n") + 1
-        end = len(text) if len(text) - end > _LOOKBACK else end
-        match = self._pattern.search(text, 0, end)
-        cut = text.find("\n", max(0, end - _LOOKBACK), end) + 1 if end > _LOOKBACK else 0
-        self._text = text[cut or max(0, len(text) - 2 * _LOOKBACK) :] + carriage
-        return bool(match and match.start() < end)
+_LOOK_INTERVAL, _QUIET_SECONDS = 0.1, 0.03
+_GRACE_SECONDS = 0.5  # so that even `--timeout 0` finds what is already there
+_DRAWN_BYTES, _FLOOD_BYTES, _KEPT_BYTES = 256 * 1024, 32 * 1024, 16 * 1024
 
 
 def wait(
     files: SessionFiles, regex: str | None, activity: str | None, timeout: float | None, *, new: bool, screen: bool
 ) -> int:
-    try:
-        pattern = None if regex is None else re.compile(regex, re.MULTILINE)
-    except re.error as error:
-        raise InvalidInput(f"{regex!r:.80} is not a regular expression: {error}; escape it with \\") from None
+    _check_pattern(regex, new, screen)
     wanted = activity and checks.check_choice("activity", activity, checks.ACTIVITIES)
     deadline = None if timeout is None else time.monotonic() + checks.check_seconds(timeout)
-    farewell = None
-    if connection := connect(files):
-        with connection:
-            try:
-                feed = Feed(files, connection, None, Follow(output=bool(pattern), hold=True, screen=bool(pattern)))
-                if pattern and _await_match(files, feed, pattern, deadline):
-                    pattern = None
-                if regex is not None and not (pattern or wanted):
+    has_pattern = regex is not None
+    try:
+        with ExitStack() as cleanup:
+            request = Follow(output=has_pattern, hold=True, screen=has_pattern and not new)
+            if feed := Feed.lasting(files, None, request, _left(deadline)):
+                cleanup.callback(feed.close)
+            if regex is not None:
+                with closing(Lookout(files, regex, deadline, only_screen=screen)) as lookout:
+                    is_found = lookout.follow(feed, new) if feed else not new and lookout.look_back()
+                if is_found and not wanted:
                     return 0
-                while not feed.farewell:
-                    if wanted and feed.activity == wanted:
-                        return 0
-                    for _ in feed.step(_left(deadline)):
-                        _check(deadline)
-                farewell = feed.farewell
-            except TimeoutError:
-                raise TimedOut(f"timed out after {timeout:g} s waiting for session {files.name()}") from None
-            except Gone:
-                pass
-    if pattern and not wanted and _search(pattern, read_screen(files, unwrap=True)):
-        return 0
-    farewell = farewell or stored_farewell(files)
+            while feed and not feed.farewell:
+                if wanted and feed.activity == wanted:
+                    return 0
+                for _ in feed.step(_left(deadline)):
+                    _check(deadline)
+    except TimeoutError:
+        raise TimedOut(f"timed out after {timeout:g} s waiting for session {files.name()}") from None
+    except Died:
+        raise StorageError("the process that searched the output was killed; try again") from None
+    farewell = (feed and feed.farewell) or stored_farewell(files)
     ending, code = farewell.end, farewell.exit_code
-    if regex is not None or wanted or ending == "lost" or code is None:
+    if has_pattern or wanted or ending == "lost" or code is None:
         name = files.reference()
         raise Ended(
             f"session {name} is not running ({ending}), so the wait cannot end as asked; see dpty events {name}"
@@ -88,35 +64,151 @@ def wait(
     return code
 
 
-def _await_match(files: SessionFiles, feed: Feed, pattern: re.Pattern[str], deadline: float | None) -> bool:
-    """False if the session ended first. The screen shows what is drawn by moving the cursor, and the last line."""
-    stream = StreamMatcher(pattern)
-    screen: str | None = feed.first.screen or read_screen(files)
-    looked_at, is_stale = time.monotonic(), False
-    while not feed.farewell:
-        if screen is not None and (match := _search(pattern, screen)):
-            if match.end() < len(match.string.rstrip()) or not re.search(r"\$|\\[bZ]", pattern.pattern):
-                return True
-            time.sleep(_EDGE_SECONDS)  # `1$` must not match the first half of `10`
-            if _search(pattern, read_screen(files, unwrap=True)):
-                return True
-        screen, is_quiet = None, False
-        try:
-            for entry in feed.step(0 if is_stale else _left(deadline)):
-                is_stale = True
-                if stream.feed(entry.data):
+def _check_pattern(regex: str | None, new: bool, screen: bool) -> None:
+    if new and screen:
+        raise InvalidInput("--new and --screen cannot go together; drop one")
+    if regex is None and (new or screen):
+        raise InvalidInput("--new and --screen say where to look for a pattern; give one")
+    try:
+        re.compile(regex or "", re.MULTILINE)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise InvalidInput(f"{regex!r:.80} is not a regular expression: {error}; escape it with \\") from None
+
+
+class Lookout:
+    """Looks for a pattern in three places.
+
+    All output is searched less its escape sequences. What moving the cursor draws, and the unfinished last line, are
+    seen by drawing the latest output on a blank terminal, where there is nothing older to match. And the session's own
+    screen is searched if that was asked for, or while a program that had the full screen at the start still has it.
+    """
+
+    def __init__(self, files: SessionFiles, regex: str, deadline: float | None, *, only_screen: bool) -> None:
+        status = files.stored_status()
+        self._files, self._deadline, self._only_screen = files, deadline, only_screen
+        self._size, self._is_pipe = status.size, status.pipe
+        self._search = Child(Search, regex)
+        self._limit = None if deadline is None else max(deadline, time.monotonic()) + _GRACE_SECONDS
+        self._renderer: Renderer | None = None
+        self._undrawn: deque[bytes] = deque()
+        self._undrawn_bytes = 0
+        self._scrolled = b""  # the last lines to leave the blank terminal
+        self._is_cut = self._is_full_screen = False
+        self._place = 0
+
+    def close(self) -> None:
+        self._search.close()
+        if self._renderer:
+            self._renderer.close()
+
+    def look_back(self) -> bool:
+        """For a session with no keeper."""
+        start = self._files.stored_status().input_at
+        if start is None or self._only_screen:
+            return bool(self._ask("in_text", read_screen(self._files, unwrap=True)))
+        self._place = start
+        return self._take(stored(self._files, start)) or bool(self._look())
+
+    def follow(self, feed: Feed, new: bool) -> bool:
+        """False if the session ended first."""
+        first, outcome = feed.first, MISSING
+        self._is_full_screen, self._place = first.full_screen, first.at
+        # A keeper of 0.2.0 does not know when the last input was, so its screen stands for what came since.
+        if self._only_screen or first.full_screen or (first.input_at is None and not new):
+            outcome = self._ask("in_text", first.screen or read_screen(self._files, unwrap=True))
+        elif first.input_at is not None and first.input_at < first.at and not new:
+            self._place = first.input_at
+            outcome = FOUND if self._take(stored(self._files, first.input_at, first.at)) else self._look()
+        looked_at, is_stale = time.monotonic(), False
+        while outcome != FOUND and not feed.farewell:
+            place, is_quiet = self._place, False
+            if outcome == FOUND_AT_EDGE or self._undrawn_bytes > _FLOOD_BYTES:
+                patience: float | None = _QUIET_SECONDS
+            else:
+                patience = 0 if is_stale else _left(self._deadline)
+            try:
+                if self._take(feed.step(patience)):
                     return True
-                _check(deadline)
+            except _Overdue:
+                raise
+            except TimeoutError:
+                if outcome == FOUND_AT_EDGE:
+                    return True
+                is_quiet = True
+            if self._place != place or feed.first is not first:
+                first, outcome, is_stale = feed.first, MISSING, True
+            if is_stale and (is_quiet or time.monotonic() - looked_at > _LOOK_INTERVAL):
+                outcome, looked_at, is_stale = self._look(), time.monotonic(), False
+            if outcome == MISSING:
+                _check(self._deadline)
+        return bool(outcome or (is_stale and self._look()))
+
+    def _take(self, entries: Iterable[Entry]) -> bool:
+        for entry in entries:
+            missed = range(self._place, entry.at)
+            self._size, self._place = entry.size or self._size, entry.at + len(entry.data)
+            if self._only_screen:
+                continue
+            if missed and self._is_in_scrollback(missed):
+                return True
+            data = b"\x18\r\n" if entry.restart is not None else entry.data
+            if data and self._ask("in_output", data.removeprefix(b"\x18")):
+                return True
+            self._keep(data)
+        return False
+
+    def _is_in_scrollback(self, missed: range) -> bool:
+        """For output that the journal does not have. It cannot have drawn more characters than it had bytes."""
+        text = read_screen(self._files, scrollback=True, unwrap=True)
+        now = glance(self._files, screen=False)
+        end = now.at if now else max([missed.stop, *(stop for _, stop in segments(self._files))])
+        return bool(self._ask("in_text", text, end - missed.start))
+
+    def _keep(self, data: bytes) -> None:
+        if data:
+            self._undrawn.append(data)
+            self._undrawn_bytes += len(data)
+        while self._undrawn and self._undrawn_bytes - len(self._undrawn[0]) > _DRAWN_BYTES:
+            self._undrawn_bytes -= len(self._undrawn.popleft())
+            self._is_cut = True
+
+    def _look(self) -> int:
+        data, self._undrawn_bytes = b"".join(self._undrawn), 0
+        self._undrawn.clear()
+        if self._only_screen:
+            return self._ask("in_text", read_screen(self._files, unwrap=True))
+        if self._is_pipe:
+            return self._ask("in_last_line")
+        if self._is_full_screen:
+            now = glance(self._files, screen=True)
+            if now and now.full_screen:
+                return self._ask("in_text", now.screen)
+            self._is_full_screen = False
+        return self._ask("in_text", text) if data and (text := self._draw(data)) else MISSING
+
+    def _draw(self, data: bytes) -> str:
+        from dpty.api.renderer import Renderer
+
+        renderer = self._renderer = self._renderer or Renderer(self._size)
+        if self._is_cut:
+            renderer.call("restart")
+            data, self._scrolled, self._is_cut = data[data.find(b"\n") + 1 :], b"", False
+        scrolled = self._scrolled + renderer.call("resize", *self._size) + renderer.feed(data)
+        self._scrolled = scrolled if len(scrolled) < _KEPT_BYTES else scrolled[-_KEPT_BYTES:].partition(b"\n")[2]
+        screen = renderer.call("peek").rstrip(b"\n")
+        return (scrolled + screen + b"\n" * bool(screen)).decode(errors="replace")
+
+    def _ask(self, method: str, *arguments: object) -> int:
+        left = _left(self._limit)
+        try:
+            _check(self._limit)
+            return int(self._search.call(method, *arguments, timeout=left))
         except TimeoutError:
-            _check(deadline)
-            is_quiet = True
-        if is_stale and (is_quiet or time.monotonic() - looked_at > _SCREEN_INTERVAL):
-            screen, looked_at, is_stale = read_screen(files, unwrap=True), time.monotonic(), False
-    return stream.feed(b"\n")
+            raise _Overdue from None
 
 
-def _search(pattern: re.Pattern[str], screen: str) -> re.Match[str] | None:
-    return pattern.search(screen) or pattern.search("\n".join(line.rstrip() for line in screen.split("\n")))
+class _Overdue(TimeoutError):
+    """The wait's time is up, as against that of one step."""
 
 
 def _left(deadline: float | None) -> float | None:
