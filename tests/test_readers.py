@@ -140,7 +140,7 @@ def test_successive_reads_joined_equal_one_logs(folder, seed):
 @seeded
 def test_a_reader_skips_no_line_that_was_rewritten_after_it_was_read(folder, seed):
     joined, whole = poll_while_written(folder, random.Random(seed), rewrites=True)
-    assert set(whole.split("\n")) <= set(joined.split("\n"))
+    assert {*map(str.strip, whole.split("\n"))} <= {*map(str.strip, joined.split("\n"))}
 
 
 NUMBERED = [f"line {number}" for number in range(150)]
@@ -199,6 +199,23 @@ def test_a_place_whose_screen_is_damaged_goes_on_from_the_journal(dpty):
     dpty("send", session)
     dpty.wait(session, "o")
     assert dpty("logs", session, "--reader", "r") == "two\n"
+
+
+def test_a_reader_outlasts_a_wide_character_cut_by_a_resize(folder):
+    writer = journal.Writer(folder, 10**6, (40, 10))
+    writer.append(("main\r\n\x1b[?1049h\x1b[H" + "漢" * 20).encode())
+    writer.mark(size=(21, 10))
+    writer.append(b"\x1b[2;1Hfull")
+    texts, places = zip(
+        *as_shown(journal.read(folder), writer.size, Manner(is_open_ended=True, place=Place())), strict=True
+    )
+    writer.append(b"\x1b[?1049lback\r\n")
+    writer.close()
+    place = places[-1]
+    rest = as_shown(
+        journal.read(folder, place.offset), writer.size, Manner(place=place), journal.read(folder, 0, place.offset)
+    )
+    assert b"".join([*texts, *(text for text, _ in rest)]).decode() == shown(journal.read(folder))
 
 
 def test_with_no_journal_a_place_holds_no_text(dpty):

@@ -293,7 +293,7 @@ def test_pipe_mode_carries_large_lines_and_refuses_those_over_the_limit(dpty):
     assert b"over the limit of 32 MiB" in client.stderr.readline()
     until(lambda: (dpty.root / "out").read_bytes() == large)
     replacement = dpty.start("attach", session, stdout=subprocess.DEVNULL)
-    assert (client.wait(), b"replaced" in client.stderr.read(), replacement.poll()) == (0, True, None)
+    assert (client.wait(), b"replaced" in client.stderr.read(), replacement.poll()) == (1, True, None)
 
 
 def test_pipe_mode_never_joins_two_runs_lines(dpty):

@@ -73,6 +73,8 @@ def as_shown(source: Iterable[Entry], size: tuple[int, int], manner: Manner, ear
         place = manner.place or Place()
         if place.screen and not renderer.load(place.screen):
             for entry in earlier:
+                if entry.restart is not None:
+                    renderer.call("restart")
                 if entry.size:
                     renderer.call("resize", *entry.size)
                 renderer.feed(entry.data)

@@ -13,7 +13,7 @@ from dpty.api.feed import Feed, glance, segments, stored, stored_farewell
 from dpty.api.matching import FOUND, FOUND_AT_EDGE, MISSING, Search
 from dpty.api.matching import StreamMatcher as StreamMatcher
 from dpty.api.text import read_screen
-from dpty.errors import Ended, InvalidInput, StorageError, TimedOut
+from dpty.errors import DptyError, Ended, InvalidInput, TimedOut
 from dpty.messages import Follow
 from dpty.store.journal import Entry
 from dpty.store.state import SessionFiles
@@ -53,7 +53,7 @@ def wait(
     except TimeoutError:
         raise TimedOut(f"timed out after {timeout:g} s waiting for session {files.name()}") from None
     except Died:
-        raise StorageError("the process that searched the output was killed; try again") from None
+        raise DptyError("the process that searched the output was killed; try again") from None
     farewell = (feed and feed.farewell) or stored_farewell(files)
     ending, code = farewell.end, farewell.exit_code
     if has_pattern or wanted or ending == "lost" or code is None:
@@ -94,6 +94,7 @@ class Lookout:
         self._undrawn_bytes = 0
         self._scrolled = b""  # the last lines to leave the blank terminal
         self._is_cut = self._is_full_screen = False
+        self._uses_screen = only_screen
         self._place = 0
 
     def close(self) -> None:
@@ -114,7 +115,8 @@ class Lookout:
         first, outcome = feed.first, MISSING
         self._is_full_screen, self._place = first.full_screen, first.at
         # A keeper of 0.2.0 does not know when the last input was, so its screen stands for what came since.
-        if self._only_screen or first.full_screen or (first.input_at is None and not new):
+        self._uses_screen |= first.input_at is None and not new
+        if self._uses_screen or first.full_screen:
             outcome = self._ask("in_text", first.screen or read_screen(self._files, unwrap=True))
         elif first.input_at is not None and first.input_at < first.at and not new:
             self._place = first.input_at
@@ -175,7 +177,7 @@ class Lookout:
     def _look(self) -> int:
         data, self._undrawn_bytes = b"".join(self._undrawn), 0
         self._undrawn.clear()
-        if self._only_screen:
+        if self._uses_screen:
             return self._ask("in_text", read_screen(self._files, unwrap=True))
         if self._is_pipe:
             return self._ask("in_last_line")

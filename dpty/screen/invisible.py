@@ -4,6 +4,7 @@ stand-ins that it keeps: an unused variation selector where there is a character
 from __future__ import annotations
 
 import re
+from itertools import groupby
 
 from dpty.screen.ghostty import CONTENT_SHIFT, Terminal, lib
 
@@ -12,7 +13,10 @@ _CHARACTERS = [chr(code).encode() for code in _CODES]
 _CLINGING = {character: chr(0xE01EF - at).encode() for at, character in enumerate(_CHARACTERS)}
 _ALONE = {character: chr(0x10FFFD - at).encode() for at, character in enumerate(_CHARACTERS)}
 _REAL = {stand_in: character for table in (_CLINGING, _ALONE) for character, stand_in in table.items()}
-_INVISIBLE = re.compile(b"(%s)" % b"|".join(_CHARACTERS))
+_BY_START = groupby(_CHARACTERS, lambda character: character[:-1])
+_INVISIBLE = re.compile(  # by their first bytes, which is much quicker than one by one
+    b"(%s)" % b"|".join(b"%s[%s]" % (start, bytes(each[-1] for each in group)) for start, group in _BY_START)
+)
 _STAND_IN = re.compile(b"|".join(_REAL))
 
 

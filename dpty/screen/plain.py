@@ -18,7 +18,7 @@ from dpty.screen.model import blank_terminal
 from dpty.screen.sequences import CANCEL, RESET_EVERYTHING
 from dpty.values import Any, Value
 
-_WIPES_AND_REGIONS = re.compile(rb"\x1b(?:\[(?:[23]J|H\x1b\[0?J|\?(?:1049|1047|47)[hl]|(\d{0,5})(?:;(\d{0,5}))?r)|c)")
+_WIPES_AND_REGIONS = re.compile(rb"\x1b(?:\[(?:[23]J|H\x1b\[0?J|\?(?:1049|1047|47)[hl]|\d{0,5}+;?+\d{0,5}+r)|c)")
 _JUMPS = re.compile(rb"(\x1b(?:\[[\d;]*[AFHJLMTdfsu]|[78M]))")  # between these, output only flows down
 _SCROLLS = re.compile(rb"[\n\v\f]|\x1b(?:[DE]|\[\d*[Sb])")
 _UPWARD = re.compile(rb"\x1b\[(\d{0,4})[AF]")
@@ -61,7 +61,7 @@ class PlainText:
         out, done = [], 0
         for found in _WIPES_AND_REGIONS.finditer(data, 0, end) if b"\x1b" in data else ():
             out.append(self._write(data[done : found.start()]))
-            out.append(self._set_region(found) if found[0].endswith(b"r") else self._wipe(found[0]))
+            out.append(self._set_region(found[0]) if found[0].endswith(b"r") else self._wipe(found[0]))
             done = found.end()
         return self._give(b"".join([*out, self._write(data[done:end])]))
 
@@ -115,10 +115,9 @@ class PlainText:
         return invisible.put_back(head + terminal.format(0, terminal.history_rows + terminal.rows, unwrap=True))
 
     def save(self) -> bytes:
-        """All that `load` needs to go on from here."""
-        try:
-            picture = snapshot.encode(self._terminal)
-        except ScreenError:  # inside a long string, such as an image, of which only the end matters
+        """All that `load` needs to go on from here, unless libghostty cannot copy the screen just now."""
+        picture = snapshot.encode(self._terminal)
+        if not (picture or self._terminal.between_sequences):  # in a long string, of which only the end matters
             self._terminal.write(CANCEL + _OPEN_STRING)
             picture = snapshot.encode(self._terminal)
         notes = json.dumps(vars(self._notes), default=lambda text: text.decode("latin-1"))
@@ -198,7 +197,10 @@ class PlainText:
         if not terminal.between_sequences:
             return b""
         data, text = data[used:], self._harvest()
-        twin = snapshot.decode(snapshot.encode(terminal))
+        if not (picture := snapshot.encode(terminal)):
+            invisible.write(terminal, data)
+            return text
+        twin = snapshot.decode(picture)
         twin.write(b"\x1b7\x1b[1;%dr\x1b8" % notes.bottom)
         for each in (twin, terminal):
             invisible.write(each, data)
@@ -210,16 +212,17 @@ class PlainText:
             text += self._leave(lines_of(twin, notes.top, notes.top + twin.history_rows), header)
         return text
 
-    def _set_region(self, found: re.Match[bytes]) -> bytes:
+    def _set_region(self, sequence: bytes) -> bytes:
         rows, notes = self._terminal.rows, self._notes
-        top, bottom = max(1, int(found[1] or 1)) - 1, min(rows, int(found[2] or 0) or rows)
+        first, _, last = sequence[2:-1].partition(b";")
+        top, bottom = max(1, int(first or 1)) - 1, min(rows, int(last or 0) or rows)
         text = b""
         if top + 1 < bottom and (top, bottom) != (notes.top, notes.bottom):
             text = self._end_region()
             if (top, bottom) != (0, rows):
                 notes.top, notes.bottom = top, bottom
                 notes.footer = notes.footer if self._terminal.on_alternate_screen else bottom
-        self._terminal.write(found[0])
+        self._terminal.write(sequence)
         return text
 
     def _end_region(self) -> bytes:
@@ -243,6 +246,8 @@ class PlainText:
             return b""
         was_alternate, is_swap = terminal.on_alternate_screen, sequence.startswith(b"\x1b[?")
         text = self._finished(0) if is_swap and not was_alternate else self._changed_header() + self._screen()
+        if was_alternate and sequence.endswith(b"l"):
+            terminal.write(b"\x1b[2J")  # or a resize could cut a wide character there in half
         terminal.write(sequence)
         if not is_swap and not terminal.on_alternate_screen:
             terminal.write(_ERASE_SCROLLBACK)  # libghostty may have scrolled the old screen away

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from dpty.screen.ghostty import Terminal, _allocated, _owned, check, ffi, lib
+from dpty.screen.ghostty import ScreenError, Terminal, _allocated, _owned, check, ffi, lib
 
 
 def encode(terminal: Terminal) -> bytes:
-    """Raises ScreenError inside a sequence that is too long to have been kept."""
-    return _allocated(lib.ghostty_snapshot_encode_alloc, terminal.handle)
+    """Empty inside a sequence too long to have been kept, or if narrowing has left half of a wide character."""
+    try:
+        return _allocated(lib.ghostty_snapshot_encode_alloc, terminal.handle)
+    except ScreenError:
+        return b""
 
 
 def decode(snapshot: bytes) -> Terminal:

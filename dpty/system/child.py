@@ -78,7 +78,7 @@ def _start(fd: int) -> int:
             gc.freeze()  # the parent's garbage is not ours to finalise
             signal.set_wakeup_fd(-1)
             os.dup2(fd, 0)
-            os.closerange(3, os.sysconf("SC_OPEN_MAX"))
+            os.closerange(3, max(map(int, os.listdir("/proc/self/fd"))) + 1)
             serve(0)
         finally:
             os._exit(1)
