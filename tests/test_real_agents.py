@@ -118,11 +118,12 @@ def test_an_agent_typed_into_a_shell_returns_inside_it(dpty, sandbox, agent):
         say(dpty, session, word)
     assert history(sandbox, "three") == ["say:one", "heard:one", "say:two", "heard:two", "say:three"]
     (top,) = psutil.Process(dpty.info(session)["pid"]).children()
+    assert top.environ()["MINE"] == "1"
     assert top.cmdline()[-len(command(agent)) + 1 :] == command(agent)[1:]
     dpty("send", session, "/quit" if agent == "gemini" else "/exit")
     dpty.reach(session, kind="shell", agent_session_id=None)
-    dpty("send", session, "echo prompt$MINE")
-    dpty.wait(session, "prompt1")
+    dpty("send", session, "echo prompt${MINE:-0}")
+    dpty.wait(session, "prompt0")
 
 
 @pytest.mark.parametrize("agent", ["claude", "codex"])

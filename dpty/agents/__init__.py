@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import re
+import os
 
+from dpty.agents import launchers
 from dpty.agents.antigravity import Antigravity
-from dpty.agents.base import Agent, program_name
+from dpty.agents.base import Agent
 from dpty.agents.claude import Claude
 from dpty.agents.codex import Codex
 from dpty.agents.copilot import Copilot
@@ -21,19 +22,19 @@ if TYPE_CHECKING:
 AGENTS: dict[str, Agent] = {
     agent.name: agent for agent in (Claude(), Codex(), Grok(), Gemini(), Copilot(), Opencode(), Cursor(), Antigravity())
 }
-_LAUNCHERS = r"env|node|nodejs|bun|bunx|npx|sh|bash|python[\d.]*"
 _TERMINAL_MARKERS = "OSC7577_TOKEN PROGRAM_RESUME_TOKEN"
 
 
 def identify(command: list[str]) -> Agent | None:
     """The agent that this command runs, directly or through a launcher such as `node` or `env`."""
-    for at, word in enumerate(command):
-        name = program_name(word)
-        if word in ("-c", "-e", "-m") or re.fullmatch(r"-[a-z]+c", word):
-            break  # what follows is code
-        if not (re.fullmatch(_LAUNCHERS, name) or (at and re.match(r"-|\w+=", word))):
-            return next((agent for agent in AGENTS.values() if name in agent.executables), None)
-    return None
+    line = launchers.unwrap(command)
+    program = "" if line.at is None else line.words[line.at]
+    return next((agent for agent in AGENTS.values() if agent.is_named(program)), None)
+
+
+def identify_file(path: str, env: Mapping[str, str]) -> Agent | None:
+    """The agent that an executable is, though its own name does not say."""
+    return identify([os.path.realpath(path)]) or next((each for each in AGENTS.values() if each.owns(path, env)), None)
 
 
 def without_markers(env: Mapping[str, str]) -> dict[str, str]:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import re
 
+from dpty.agents import launchers
 from dpty.agents.grammar import CommandLine, Grammar
-from dpty.values import Value
+from dpty.values import Value, replace
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,6 +26,9 @@ class Context(Value):
     cwd: str
     env: Mapping[str, str]
     conversation: str | None = None  # the id last seen, tagged or assigned
+    fallback: str | None = None  # the one to go back to, if that has no messages
+    root: str | None = None  # where the running agent was seen to keep its conversations
+    is_bare: bool = False  # add nothing to the command but what a resume needs
     launched: bool = False  # this command has run before
     prompt_sent: bool = False  # and a conversation of it has held a message
     pipe: bool = False
@@ -38,9 +42,11 @@ class Context(Value):
 class Storage(Value):
     """What an agent's files say of the conversation that a launch would open."""
 
+    conversation: str | None = None  # if it is not the context's: that one has moved, or is empty
     has_messages: bool = False
     has_traces: bool = False  # so the agent would refuse the id for a new conversation
     is_held: bool = False  # by a process that is still running
+    job: str | None = None  # the agent's name for that process
     began_in: str | None = None  # its first directory
     unused_id: str = ""
 
@@ -50,6 +56,9 @@ class Launch(Value):
     conversation: str | None = None  # None while only the running agent can tell
     prompted: bool = False  # the agent will start work by itself
     notice: str | None = None  # one line that the user must see
+    doubt: str | None = None  # the part of it that still holds once a new conversation has a message
+    is_new: bool = False  # it opens no saved conversation
+    cwd: str | None = None  # if the conversation can be opened only there
     files: dict[str, str] | None = None  # path below `support_dir` -> text
 
 
@@ -73,9 +82,11 @@ class Agent:
     name: str
     grammar: Grammar
     executables: tuple[str, ...]
+    installed_as = ""  # a pattern for the end of a path to it whose last part does not name it
     tested_version: str | None = None
     markers = ""  # variables by which it tells its children that they are nested
     home: tuple[str, str]  # the variable that moves its storage, and the default below HOME
+    home_flag = ""  # moves it too
     transcripts: tuple[str, ...]  # glob patterns below `home`, with {id}
     message_pattern = b""  # for an agent whose transcript appears before its first message
     id_pattern = UUID
@@ -85,15 +96,26 @@ class Agent:
     title_signs: tuple[tuple[str, str], ...] = ()  # (pattern, activity); the first match wins
     screen_signs: tuple[tuple[str, str], ...] = ()  # likewise, for a dialog that Enter would answer
     answers_dialogs = False  # it has a `dialog` method, checked against the real CLI
+    is_tied_to_directory = False  # it finds a conversation only from where that began
     says_idle_early = False  # so a first prompt must also wait for its screen to settle
     enter_delay = 0.6  # seconds between pasted text and an Enter that submits it
 
     # Command lines
 
+    def is_named(self, word: str) -> bool:
+        is_installed = self.installed_as and re.search(rf"/({self.installed_as})$", word)
+        return bool(is_installed) or launchers.program_name(word) in self.executables
+
+    def owns(self, path: str, env: Mapping[str, str]) -> bool:
+        """Whether this executable is the agent, under a name too common to go by."""
+        return False
+
     def split(self, command: list[str]) -> tuple[list[str], list[str]]:
         """The words that run the agent, such as `npx NAME`, and the agent's own arguments."""
-        at = next((at for at, word in enumerate(command) if program_name(word) in self.executables), 0)
-        return command[: at + 1], command[at + 1 :]
+        line = launchers.unwrap(command)
+        words, first = line.words, line.at or 0
+        at = next((at for at in range(first, len(words)) if self.is_named(words[at])), first)
+        return words[: at + 1], words[at + 1 :]
 
     def is_conversation(self, command: list[str], pipe: bool) -> bool:
         """False for subcommands and one-shot modes, which are plain processes."""
@@ -118,41 +140,53 @@ class Agent:
         """The first launch, or a relaunch, of the user's original `command`. No I/O."""
         program, arguments = self.split(command)
         line = self.grammar.parse(arguments)
-        chosen, conversation = self.chosen_conversation(line), context.conversation
+        chosen, conversation = self.chosen_conversation(line), storage.conversation or context.conversation
+        context = replace(context, cwd=launchers.unwrap(command).directory(context.cwd))
         if chosen is not None and not (context.launched and (conversation or context.prompt_sent)):
-            return self.equip(Launch(argv=arguments, conversation=chosen or None), program, context, storage)
+            return self._finish(Launch(argv=arguments, conversation=chosen or None), program, context, storage)
         stored = bool(conversation and storage.has_messages)
         prompt = not context.launched or not (stored or context.prompt_sent)
-        notice = line.doubt if context.launched and not prompt else None
+        doubt, news = line.doubt if context.launched and not prompt else None, None
         if conversation and stored:
             opening = [word.replace("{id}", conversation) for word in self.resume_words]
+            news = f"returned to conversation {conversation}" if conversation == context.fallback else None
         else:
             if conversation:
                 fate = "no longer exists" if context.prompt_sent else "has no saved messages"
-                notice = "; ".join(filter(None, [f"conversation {conversation} {fate}, so this is a new one", notice]))
+                news = f"conversation {conversation} {fate}, so this is a new one"
             elif context.prompt_sent:
-                notice = "; ".join(filter(None, ["no saved conversation is known, so this is a new one", notice]))
+                news = "no saved conversation is known, so this is a new one"
             conversation = self._new_id(context, storage)
             opening = [self.start_flag, conversation] if self.start_flag and conversation else []
         words = self.relaunch_words(line, prompt=prompt, context=context, storage=storage)
         if not opening and not context.launched:
             words = arguments
-        prompted = prompt and self.grammar.has_prompt(line)
-        launch = Launch(argv=opening + words, conversation=conversation, prompted=prompted, notice=notice)
-        return self.equip(launch, program, context, storage)
+        launch = Launch(
+            argv=opening + words,
+            conversation=conversation,
+            prompted=prompt and self.grammar.has_prompt(line),
+            notice="; ".join(filter(None, [news, doubt])) or None,
+            doubt=doubt,
+            is_new=not stored,
+            cwd=storage.began_in if self.is_tied_to_directory else None,
+        )
+        return self._finish(launch, program, context, storage)
 
     def relaunch_words(self, line: CommandLine, *, prompt: bool, context: Context, storage: Storage) -> list[str]:
         return self.grammar.relaunch_words(
             line, prompt=prompt, first_launch=not (context.launched or storage.has_messages)
         )
 
-    def equip(self, launch: Launch, program: list[str], context: Context, storage: Storage) -> Launch:
-        """Put the program, and anything that dpty adds to every launch, around the arguments."""
-        launch.argv = program + launch.argv
-        return launch
+    def equip(self, launch: Launch, context: Context, storage: Storage) -> None:
+        """Add to the arguments whatever dpty adds to every launch."""
+
+    def _finish(self, launch: Launch, program: list[str], context: Context, storage: Storage) -> Launch:
+        if not context.is_bare:
+            self.equip(launch, context, storage)
+        return replace(launch, argv=program + launch.argv)
 
     def _new_id(self, context: Context, storage: Storage) -> str | None:
-        if not self.start_flag:
+        if not self.start_flag or context.is_bare:
             return None
         unused = context.conversation
         if unused and not context.prompt_sent and re.fullmatch(UUID, unused) and not storage.has_traces:
@@ -163,17 +197,36 @@ class Agent:
 
     def survey(self, command: list[str], context: Context) -> Storage:
         """All that `plan` needs to know from outside."""
-        digits, conversation = os.urandom(16).hex(), context.conversation
-        storage = Storage(unused_id=f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-a{digits[17:20]}-{digits[20:]}")
-        if conversation:
-            storage.has_messages = self.has_messages(conversation, context)
-            storage.has_traces = bool(self.start_flag and self.traces(conversation, context))
+        roots = dict.fromkeys(filter(None, [context.root, self.locate(command, context)]))
+        wanted = [*filter(None, [context.conversation, context.fallback])]
+        places = [replace(context, root=root, conversation=each) for each in wanted for root in roots]
+        found = next((place for place in places if self.has_messages(place.conversation or "", place)), None)
+        place, digits = found or replace(context, root=next(iter(roots))), os.urandom(16).hex()
+        storage = Storage(
+            conversation=place.conversation,
+            has_messages=bool(found),
+            has_traces=bool(self.start_flag and place.conversation and self.traces(place.conversation, place)),
+            unused_id=f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-a{digits[17:20]}-{digits[20:]}",
+        )
+        self.examine(command, place, storage)
         return storage
 
-    def root(self, context: Context) -> str:
+    def examine(self, command: list[str], context: Context, storage: Storage) -> None:
+        """Fill in what is particular to this agent."""
+
+    def locate(self, command: list[str], context: Context) -> str:
+        """Where the agent will look for its conversations, when this command is run in this context. No I/O."""
+        line = launchers.unwrap(command)
+        moved = self.grammar.parse(self.split(command)[1]).value(self.home_flag) if self.home_flag else None
+        root = moved or self.usual_root(line.environment(context.env))
+        return os.path.normpath(os.path.join(line.directory(context.cwd), root))
+
+    def usual_root(self, env: Mapping[str, str]) -> str:
         variable, default = self.home
-        home = context.env.get("HOME") or os.path.expanduser("~")
-        return os.path.join(context.cwd, context.env.get(variable) or os.path.join(home, default))
+        return env.get(variable) or os.path.join(env.get("HOME") or os.path.expanduser("~"), default)
+
+    def root(self, context: Context) -> str:
+        return context.root or self.locate([self.name], context)
 
     def find(self, context: Context, pattern: str, conversation: str = "") -> list[str]:
         import glob  # only sessions that run an agent pay for it
@@ -231,8 +284,3 @@ class Agent:
 def dialog_text(rows: str, frame: str) -> str:
     """Each row that has text, without the `frame` pattern. A wrapped row cannot be told from a new line."""
     return "\n".join(text for row in rows.split("\n") if (text := re.sub(frame, "", row).rstrip()))
-
-
-def program_name(word: str) -> str:
-    """`claude` from `/bin/claude.exe`, `codex` from `@openai/codex@latest`."""
-    return re.sub(r"(\.exe|\.[mc]?js|@[\w.]+)$", "", os.path.basename(word))

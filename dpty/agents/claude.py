@@ -1,4 +1,8 @@
-"""Claude Code. It keeps its id and state in a file named for its pid."""
+"""Claude Code. It keeps its id and state in a file named for its pid.
+
+A conversation can move to a background job under claude's daemon. It gets a new id there, and the process in the
+terminal only shows it.
+"""
 
 from __future__ import annotations
 
@@ -8,15 +12,14 @@ import re
 import shlex
 
 from dpty.agents.base import Agent, Context, Dialog, Launch, Observation, Storage, dialog_text
-from dpty.agents.evidence import modified, read_json
+from dpty.agents.evidence import modified, read_json, recent_records
 from dpty.agents.grammar import Grammar
 from dpty.agents.line_protocols import describe_tool
+from dpty.system.processes import Process
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
-
-    from dpty.system.processes import Process
 
 _ACTIVITY = {"busy": "working", "waiting": "waiting", "idle": "idle"}
 _HOOK_SECONDS = 2_000_000  # the keeper holds the deadline; this just fits a JavaScript timer
@@ -28,6 +31,7 @@ _CUT = r"[↑↓] \d+ more lines?|… ?\+?\d+ (more )?(lines?|char)|\d+ lines? (
 class Claude(Agent):
     name = "claude"
     executables = ("claude", "claude-code")
+    installed_as = r"claude/versions/[^/]+|claude-code/cli(-wrapper)?\.c?js"
     tested_version = "2.1.358"
     grammar = Grammar(
         switches="""--allow-account-switch --allow-dangerously-skip-permissions --ax-screen-reader --bg
@@ -51,7 +55,8 @@ class Claude(Agent):
         first_launch="-w --worktree --tmux --resume-session-at",
         other_modes="-p --print --bg --background --cloud --desktop --environment -v",
         subcommands="""accept-program agents attach auth auto-mode doctor gateway import install logs mcp plugin
-            plugins purge respawn rm setup-token stop kill ultrareview update upgrade""",
+            plugins purge respawn rm setup-token stop kill ultrareview update upgrade daemon remote-control rc remote
+            bridge sync project self-hosted-runner""",
     )
     markers = """CLAUDECODE AI_AGENT CLAUDE_PID CLAUDE_EFFORT CLAUDE_PROJECT_DIR CLAUDE_ENV_FILE
         CLAUDE_CODE_CHILD_SESSION CLAUDE_CODE_CHILD_NOTES_DIR CLAUDE_CODE_SESSION_ID CLAUDE_CODE_SESSION_ATTENDED
@@ -67,9 +72,16 @@ class Claude(Agent):
 
     def is_conversation(self, command: list[str], pipe: bool) -> bool:
         streams = self.grammar.parse(self.split(command)[1]).value("--input-format") == "stream-json"
-        return (pipe and streams) or super().is_conversation(command, pipe)
+        return pipe if streams else super().is_conversation(command, pipe)
 
-    def equip(self, launch: Launch, program: list[str], context: Context, storage: Storage) -> Launch:
+    def plan(self, command: list[str], context: Context, storage: Storage) -> Launch:
+        launch = super().plan(command, context, storage)
+        if storage.job and not context.pipe and launch.conversation == storage.conversation:
+            # claude refuses to resume what a background job still runs.
+            return Launch(argv=[*self.split(command)[0], "attach", storage.job], conversation=launch.conversation)
+        return launch
+
+    def equip(self, launch: Launch, context: Context, storage: Storage) -> None:
         if context.hook and not context.pipe:
             # A plugin adds to the user's hooks, where a second --settings would replace the first.
             hook = {"type": "command", "command": shlex.join(context.hook), "timeout": _HOOK_SECONDS}
@@ -77,21 +89,51 @@ class Claude(Agent):
                 "dpty/.claude-plugin/plugin.json": json.dumps({"name": "dpty"}),
                 "dpty/hooks/hooks.json": json.dumps({"hooks": {"PermissionRequest": [{"hooks": [hook]}]}}),
             }
-            program = [*program, "--plugin-dir", os.path.join(context.support_dir, "dpty")]
-        return super().equip(launch, program, context, storage)
+            launch.argv = ["--plugin-dir", os.path.join(context.support_dir, "dpty"), *launch.argv]
+
+    def examine(self, command: list[str], context: Context, storage: Storage) -> None:
+        passed = set()
+        while storage.conversation and storage.conversation not in passed:
+            passed.add(storage.conversation)
+            storage.conversation = self._continued_in(storage.conversation, context) or storage.conversation
+        jobs = self._jobs(context).items()
+        storage.job = next((job for job, state in jobs if state.get("sessionId") == storage.conversation), None)
 
     def observe(self, processes: list[Process], context: Context) -> Observation:
-        for process in processes:
-            path = os.path.join(self.root(context), "sessions", f"{process.pid}.json")
-            state, started = read_json(path), process.started_at()
-            # The file outlives a kill, so it may be that of an earlier process with this pid.
-            if isinstance(state, dict) and started and modified(path) > started - 1:
-                activity = _ACTIVITY.get(state.get("status", ""))
-                if activity == "waiting" and "permission" in str(state.get("waitingFor")):
-                    activity = "asking"
-                since = state.get("statusUpdatedAt")
-                return Observation(conversation=state.get("sessionId"), activity=activity, since=since)
-        return Observation()
+        state = next(filter(None, (self._state(process, context) for process in processes)), {})
+        conversation, job = state.get("sessionId"), state.get("parkedJobId")
+        if not state and (arguments := self.split(processes[0].argv())[1])[:1] == ["attach"]:
+            job = arguments[-1]
+        if job and (worker := self._jobs(context).get(job)):
+            # Until its first message there, only the old id has a transcript to resume.
+            state, moved = worker, worker["sessionId"]
+            conversation = moved if moved == context.conversation or self.has_messages(moved, context) else conversation
+        elif job:
+            conversation = None  # its job has ended, and what we last saw of that stands
+        activity = _ACTIVITY.get(state.get("status", ""))
+        if activity == "waiting" and "permission" in str(state.get("waitingFor")):
+            activity = "asking"
+        return Observation(conversation=conversation, activity=activity, since=state.get("statusUpdatedAt"))
+
+    def _state(self, process: Process, context: Context) -> dict[str, Any]:
+        path = os.path.join(self.root(context), "sessions", f"{process.pid}.json")
+        state, started = read_json(path), process.started_at()
+        # The file outlives a kill, so it may be that of an earlier process with this pid.
+        return state if isinstance(state, dict) and started and modified(path) > started - 1 else {}
+
+    def _jobs(self, context: Context) -> dict[str, dict[str, Any]]:
+        """The state of each background job that is running."""
+        names = (os.path.basename(path).removesuffix(".json") for path in self.find(context, "sessions/*.json"))
+        processes = (Process(int(name)) for name in names if name.isdecimal())
+        states = (self._state(process, context) for process in processes if process.identity())
+        return {state["jobId"]: state for state in states if isinstance(state.get("jobId"), str)}
+
+    def _continued_in(self, conversation: str, context: Context) -> str | None:
+        """Where it moved to, unless it has since been carried on as a copy of its own."""
+        moved = None
+        for entry in (entry for path in self.traces(conversation, context) for entry in recent_records(path)):
+            moved = None if entry.get("type") in ("user", "assistant") else entry.get("continuedInSessionId", moved)
+        return moved if isinstance(moved, str) and self.has_messages(moved, context) else None
 
     def dialog(self, screen: str) -> Dialog | None:
         found = [*_DIALOG.finditer(screen)]

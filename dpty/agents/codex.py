@@ -11,7 +11,7 @@ import os
 import re
 
 from dpty.agents import evidence
-from dpty.agents.base import UUID, Agent, Context, Dialog, Launch, Observation, Storage, dialog_text, program_name
+from dpty.agents.base import UUID, Agent, Context, Dialog, Launch, Observation, Storage, dialog_text
 from dpty.agents.grammar import CommandLine, Grammar
 
 TYPE_CHECKING = False
@@ -42,7 +42,8 @@ class Codex(Agent):
         other_modes="--cloud --remote -V",
         subcommands="""agents exec e review login logout mcp mcp-server plugin app-server remote-control
             completion update doctor sandbox debug queue archive unarchive delete migrate-rollouts
-            migrate-nfs-db exec-server features help apply cloud""",
+            migrate-nfs-db exec-server features help apply cloud execpolicy tcp-tunnel git-credential
+            responses-api-proxy""",
     )
     markers = """CODEX_THREAD_ID CODEX_SESSION_ID CODEX_TOOL_CALL_ID CODEX_CI CODEX_VERSION
         CODEX_PERMISSION_PROFILE CODEX_SANDBOX_NETWORK_DISABLED"""
@@ -76,27 +77,24 @@ class Codex(Agent):
             return ["-C", began_in or context.cwd, *words]
         return words
 
-    def equip(self, launch: Launch, program: list[str], context: Context, storage: Storage) -> Launch:
+    def equip(self, launch: Launch, context: Context, storage: Storage) -> None:
         # While the shared server holds a conversation, only a client of that server can open it.
         if "--no-daemon" not in launch.argv and not (launch.conversation and storage.is_held):
             at = 2 if launch.argv[:2] == ["resume", launch.conversation] else 0
             launch.argv = [*launch.argv[:at], "--no-daemon", *launch.argv[at:]]
-        return super().equip(launch, program, context, storage)
 
-    def survey(self, command: list[str], context: Context) -> Storage:
-        storage = super().survey(command, context)
+    def examine(self, command: list[str], context: Context, storage: Storage) -> None:
         named = self.chosen_conversation(self.grammar.parse(self.split(command)[1]))
         opened = context.conversation if context.launched and context.conversation else named or context.conversation
         storage.is_held = self._is_locked(opened, context)
         storage.began_in = self._meta(context.conversation, context).get("cwd") if context.conversation else None
-        return storage
 
     def observe(self, processes: list[Process], context: Context) -> Observation:
         held = evidence.held_open(processes, rf"/thread-writer-locks/({UUID})\.lock$")
         held = held or evidence.held_open(processes, rf"/rollout-[^/]*({UUID})\.jsonl$")
         if not held:
-            argv = processes[0].argv()
-            is_on_server = argv and "--no-daemon" not in argv
+            words = [word for process in processes for word in process.argv()]
+            is_on_server = words and "--no-daemon" not in words
             return Observation(conversation=self._on_shared_server(context) if is_on_server else None)
         opened = {id: evidence.modified(path) for id, path in held if self._is_users(id, context)}
         newest = next(iter(opened), None)
@@ -114,7 +112,7 @@ class Codex(Agent):
         return Dialog(summary=dialog_text(found[1], "^  "), approve="y", deny="escape")
 
     def is_shared_server(self, argv: list[str]) -> bool:
-        is_server = bool(argv) and program_name(argv[0]) == "codex" and "app-server" in argv
+        is_server = bool(argv) and self.is_named(argv[0]) and "app-server" in argv
         return is_server and ("--managed-daemon" in argv or "daemon" in argv)
 
     def _meta(self, conversation: str, context: Context) -> dict[str, str]:

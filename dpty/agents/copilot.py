@@ -16,21 +16,24 @@ if TYPE_CHECKING:
 class Copilot(Agent):
     name = "copilot"
     executables = ("copilot",)
+    installed_as = r"@github/copilot/(npm-loader|index)\.js"
     tested_version = "1.0.102"
     grammar = Grammar(
         switches="""--continue --trust-folder --fleet -s --silent --allow-all --yolo --allow-all-tools
-            --allow-all-paths --allow-all-urls --autopilot --plan --experimental --banner --acp -v""",
+            --allow-all-paths --allow-all-urls --autopilot --plan --experimental --banner --acp
+            --server --headless -v""",
         one_value="""-i --interactive -p --prompt --model --reasoning-effort --context --agent -n --name
-            --session-id -C --add-dir --attachment --plugin-dir --mode --log-dir --log-level""",
-        optional_value="-r --resume --connect --share --bash-env --mouse",
+            --session-id -C --add-dir --attachment --plugin-dir --mode --log-dir --log-level
+            --config-dir""",
+        optional_value="-r --resume --connect --share --bash-env --mouse -w --worktree",
         many_values="""--allow-tool --deny-tool --allow-url --deny-url --available-tools --excluded-tools
             --secret-env-vars""",
         prompt="-i --interactive --attachment",
         names="--session-id -r --resume",
-        # --trust-folder chooses nothing, but copilot refuses it beside any id.
-        selects="--continue --trust-folder",
+        # Only --continue chooses, but copilot refuses the others beside any id.
+        selects="--continue --trust-folder -w --worktree",
         first_launch="-n --name",
-        other_modes="-p --prompt --acp --connect -v",
+        other_modes="-p --prompt --acp --server --headless --connect -v",
         subcommands="""app login help init config update version workflow sessions memories plugin mcp skill
             instruction lsp sandbox completion""",
         positional_is_prompt=False,
@@ -38,6 +41,7 @@ class Copilot(Agent):
     markers = "COPILOT_CLI COPILOT_AGENT_SESSION_ID COPILOT_LOADER_PID"
     server_words = "--acp"
     home = ("COPILOT_HOME", ".copilot")
+    home_flag = "--config-dir"
     transcripts = ("session-state/{id}/events.jsonl",)
     start_flag = "--session-id"
     resume_words = ("--resume={id}",)

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import os
+
 from dpty.agents.base import UUID, Agent, Context, Observation
 from dpty.agents.evidence import held_open
 from dpty.agents.grammar import CommandLine, Grammar
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Mapping
+
     from dpty.system.processes import Process
 
 
@@ -28,6 +32,18 @@ class Cursor(Agent):
     server_words = "acp"
     home = ("CURSOR_CONFIG_DIR", ".cursor")
     transcripts = ("chats/*/{id}",)
+
+    def usual_root(self, env: Mapping[str, str]) -> str:
+        if env.get("XDG_CONFIG_HOME") and not env.get("CURSOR_CONFIG_DIR"):
+            return os.path.join(env["XDG_CONFIG_HOME"], "cursor")
+        return super().usual_root(env)
+
+    def owns(self, path: str, env: Mapping[str, str]) -> bool:
+        """Its command is `agent`, as are other programs', so there must be some other sign of Cursor."""
+        if os.path.basename(path) != "agent":
+            return False
+        signs = (os.path.join(os.path.dirname(path), "cursor-agent"), self.usual_root(env))
+        return bool(env.get("CURSOR_CONFIG_DIR")) or any(map(os.path.exists, signs))
 
     def split(self, command: list[str]) -> tuple[list[str], list[str]]:
         program, arguments = super().split(command)

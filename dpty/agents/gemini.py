@@ -7,7 +7,7 @@ import os
 from datetime import datetime
 
 from dpty.agents import evidence
-from dpty.agents.base import Agent, Context, Observation
+from dpty.agents.base import Agent, Context, Observation, Storage
 from dpty.agents.grammar import Grammar
 
 TYPE_CHECKING = False
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 class Gemini(Agent):
     name = "gemini"
     executables = ("gemini", "gemini-cli")
+    installed_as = r"gemini-cli/dist/index\.js"
     tested_version = "0.72.0"
     grammar = Grammar(
         switches="""-d --debug --skip-trust -s --sandbox -y --yolo --acp --experimental-acp -l --list-extensions
@@ -42,26 +43,35 @@ class Gemini(Agent):
     start_flag = "--session-id"
     title_signs = (("^✋", "asking"), ("^✦", "working"), ("^◇", "idle"))
     screen_signs = ((r"│ ● +\d+\. .*(\n *│.*)*\n *╰─+╯", "waiting"),)
+    is_tied_to_directory = True
     says_idle_early = True  # a prompt sent then would miss the resumed history
     enter_delay = 0.2
 
     def traces(self, conversation: str, context: Context) -> list[str]:
         return self.find(context, ".gemini/tmp/*/chats/session-*-{id}.json*", conversation[:8])
 
+    def examine(self, command: list[str], context: Context, storage: Storage) -> None:
+        chats = self.traces(context.conversation, context) if context.conversation else []
+        places = [place for chat in chats if os.path.isdir(place := _project_directory(chat))]
+        if places and os.path.realpath(context.cwd) not in map(os.path.realpath, places):
+            storage.began_in = places[0]
+
     def observe(self, processes: list[Process], context: Context) -> Observation:
         if not evidence.is_soon_after_enter(context):
             return Observation()
-        last_messages = []
+        last_messages, headless = [], {}
         for path in self._just_changed("chats/session-*.jsonl", context):
             header = evidence.read_json(path, first_line=True) or {}
-            if header and "sessionId" not in header:
-                _put_back_header(path, context)
+            if header and "sessionId" not in header and (conversation := _id_by_file_name(path, context)):
+                header, headless[conversation] = {"sessionId": conversation, "kind": "main"}, path
             said = [each for each in evidence.recent_records(path) if each.get("type") == "user"]
             texts = [part["text"] for each in said for part in each["content"] if "text" in part]
             if header.get("kind") == "main" and texts:
                 # By the file's time, not the message's, so that a chat just reopened counts too.
                 last_messages.append((header["sessionId"], evidence.modified(path), texts[-1]))
         found = evidence.typed_here(last_messages, context)
+        for conversation in headless.keys() & {found, context.conversation}:
+            _put_back_header(headless[conversation], conversation, context)
         return Observation(conversation=found or ("" if self._was_cleared(context) else None))
 
     def _was_cleared(self, context: Context) -> bool:
@@ -80,17 +90,29 @@ class Gemini(Agent):
         return [path for path in paths if evidence.is_since_enter(evidence.modified(path), context)]
 
 
-def _put_back_header(path: str, context: Context) -> None:
+def _beside_chats(chat: str, name: str) -> str:
+    return os.path.join(os.path.dirname(os.path.dirname(chat)), name)
+
+
+def _project_directory(chat: str) -> str:
+    return os.fsdecode(evidence.tail(_beside_chats(chat, ".project_root"))).strip()
+
+
+def _id_by_file_name(chat: str, context: Context) -> str | None:
+    """The name has the start of the id, and the project's log of what was typed has the whole."""
+    typed = evidence.read_json(_beside_chats(chat, "logs.json")) or ()
+    known = [context.conversation, *(entry["sessionId"] for entry in typed)]
+    return next((each for each in known if each and chat.endswith(f"-{each[:8]}.jsonl")), None)
+
+
+def _put_back_header(path: str, conversation: str, context: Context) -> None:
     """A gemini that starts deletes its siblings' chats if they are still empty. They carry on in a file with no
     header, which gemini will not resume, and deletes at its next start. A header at the end serves as well."""
-    conversation = context.conversation
-    if not (conversation and path.endswith(f"-{conversation[:8]}.jsonl")):
-        return
     with open(path, "a+b") as chat:
         chat.seek(0)
         if not any(line.startswith(b'{"sessionId":') for line in chat):
             import hashlib  # it costs 2 MB, and this is rare
 
-            project = hashlib.sha256(os.fsencode(os.path.realpath(context.cwd))).hexdigest()
+            project = hashlib.sha256(os.fsencode(os.path.realpath(_project_directory(path) or context.cwd))).hexdigest()
             header = {"sessionId": conversation, "projectHash": project, "kind": "main"}
             chat.write(json.dumps(header).encode() + b"\n")

@@ -23,18 +23,22 @@ class Grok(Agent):
     grammar = Grammar(
         switches="""--always-approve -c --continue --debug --disable-web-search --fork-session --fullscreen
             --include-partial-messages --minimal --no-alt-screen --no-plan --no-subagents --oauth
-            --restore-code --verbatim -v""",
+            --restore-code --verbatim -v --trust --no-ask-user --experimental-memory --no-memory --memory-flush
+            --no-wait-for-background --terminal --fs-read --fs-write --no-auto-update --todo-gate --log-sampling
+            --force-login --leader --no-leader""",
         one_value="""--agent --agents --allow --deny --cwd --debug-file --disallowed-tools --json-schema
             --leader-socket -m --model --max-turns --output-format -p --single --permission-mode --prompt-file
             --prompt-json --reasoning-effort --effort --rules -s --session-id --sandbox --system-prompt-override
-            --tools --worktree-ref --ref""",
+            --tools --worktree-ref --ref --load --compaction-mode --compaction-detail --background-wait-timeout
+            --storage-mode --client-identifier --hunk-tracker-mode --installer""",
         optional_value="-r --resume -w --worktree",
-        names="-s --session-id -r --resume",
+        names="-s --session-id -r --resume --load",
         selects="-c --continue --fork-session",
         first_launch="-w --worktree --worktree-ref --ref --restore-code",
         other_modes="-p --single --prompt-file --prompt-json -v",
         subcommands="""agent clone completions cursor-worker dashboard doctor du export help inspect leader login
-            logout mcp memory models plugin sessions setup trace update usage version worktree wrap""",
+            logout mcp memory models plugin sessions setup trace update usage version worktree wrap share
+            workspace v disk-usage""",
     )
     markers = "GROK_AGENT GROK_SESSION_ID"
     server_words = "stdio"

@@ -10,6 +10,7 @@ from dpty.agents.grammar import Grammar
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Mapping
     from typing import Any
 
     from dpty.system.processes import Process
@@ -26,7 +27,7 @@ _TITLED = (
 
 class Opencode(Agent):
     name = "opencode"
-    executables = ("opencode", "opencode-ai", ".opencode")
+    executables = ("opencode", "opencode-ai")
     tested_version = "1.19.5"
     grammar = Grammar(
         switches="--print-logs --pure --mdns -c --continue --fork --auto --mini --no-replay -v",
@@ -37,7 +38,7 @@ class Opencode(Agent):
         selects="-c --continue --fork",
         other_modes="-v",
         subcommands="""completion acp mcp attach run debug providers auth agent upgrade uninstall serve web models
-            stats export import github pr session plugin db""",
+            stats export import github pr session plugin plug db""",
         positional_is_prompt=False,  # it is the project's directory
     )
     markers = "AGENT OPENCODE OPENCODE_PID"
@@ -47,6 +48,10 @@ class Opencode(Agent):
     resume_words = ("--session", "{id}")
     screen_signs = ((r"Allow once +Allow always +Reject.*(\n.*)?", "asking"),)
     enter_delay = 0.2
+
+    def usual_root(self, env: Mapping[str, str]) -> str:
+        """The database itself."""
+        return os.path.join(super().usual_root(env), "opencode", env.get("OPENCODE_DB") or "opencode.db")
 
     def has_messages(self, conversation: str, context: Context) -> bool:
         found = self._query(context, "select 1 from message where session_id = ? limit 1", conversation)
@@ -67,7 +72,7 @@ class Opencode(Agent):
         import sqlite3  # only sessions that run opencode pay for these
         from urllib.parse import quote
 
-        path = os.path.join(self.root(context), "opencode/opencode.db")
+        path = self.root(context)
         if not os.path.exists(path):
             return []
         database = sqlite3.connect(f"file:{quote(os.fsencode(path))}?mode=ro", uri=True, timeout=0.05)

@@ -49,7 +49,7 @@ def _shell() -> list[str]:
 def kind(command: list[str], executable: str, pipe: bool) -> str:
     if not pipe and (commands.is_interactive(command) or command == _shell()):
         return "shell"
-    agent = agents.identify(command) or agents.identify([os.path.realpath(executable)])
+    agent = agents.identify(command) or agents.identify_file(executable, os.environ)
     if agent and (agent.is_conversation(command, pipe) or agent.is_server(command, pipe)):
         return agent.name
     return "process"
@@ -63,7 +63,12 @@ def policy(record: Record, config: Config) -> str:
 
 
 def is_safe_to_run_again(record: Record, config: Config) -> bool:
-    return record.restart != "never" or record.kind == "shell" or _has_conversation(record, config)
+    return (
+        record.restart != "never"
+        or record.kind == "shell"
+        or bool(record.typed_kind)
+        or _has_conversation(record, config)
+    )
 
 
 def _has_conversation(record: Record, config: Config) -> bool:
@@ -96,7 +101,7 @@ def environment(extra: Mapping[str, str]) -> dict[str, str]:
         env["TERM"] = "xterm-256color"
     if not (env.get("LANG") or env.get("LC_ALL")):
         env["LANG"] = "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8"
-    return env | check_environment(extra)
+    return commands.with_lasting_path(env | check_environment(extra))
 
 
 def check_environment(env: Mapping[str, str]) -> dict[str, str]:

@@ -19,6 +19,7 @@ class SessionInfo(Value):
     kind: str
     status: str
     pid: int | None
+    holder_pid: int | None
     keeper_pid: int | None
     exit_code: int | None
     restart: str
@@ -86,6 +87,7 @@ def describe(home: str, session_id: str) -> SessionInfo:
         kind=typed_kind or record.kind,
         status=status.state,
         pid=status.pid,
+        holder_pid=status.holder_pid,
         keeper_pid=status.keeper_pid,
         exit_code=None if status.state in ("running", "lost") else status.exit_code,
         restart=record.restart,

@@ -35,7 +35,7 @@ class Record(Frozen):
     typed_away: bool = False  # it is suspended, or could not be brought back, and is kept for the next launch
     agent_home: str | None = None  # where the running agent was seen to keep its conversations
     conversation_is_empty: bool = False  # no message has been seen in `agent_session_id` yet
-    missing_id: str | None = None  # what a launch could not find; it is looked for again while its stand-in is empty
+    fallback_id: str | None = None  # the conversation that a launch displaced; resumed again while the new one is empty
     earlier: tuple[dict[str, Any], ...] = ()  # conversations that it has left, newest first
 
     def with_conversation(self, conversation: str | None, *, is_empty: bool = False) -> "Record":
@@ -53,7 +53,7 @@ class Record(Frozen):
 
     def set_conversation_aside(self) -> "Record":
         """Call before changing the kind or the command, which are kept with the id."""
-        return replace(self.with_conversation(None), agent_home=None, missing_id=None)
+        return replace(self.with_conversation(None), agent_home=None, fallback_id=None)
 
     def without_typed_agent(self) -> "Record":
         if not self.typed_kind:
@@ -106,6 +106,8 @@ class Status(Frozen):
     requests: tuple[dict[str, Any], ...] = ()
     notice: str | None = None
     problem: str | None = None
+    has_had_input: bool = True  # False until someone has typed at this session's program
+    holder_pid: int | None = None
     input_at: int | None = None  # once the program has ended: the journal's offset at its last `send` or Enter
 
     def for_next_keeper(self, *, pipe: bool) -> "Status":
@@ -115,7 +117,7 @@ class Status(Frozen):
         """What still holds of it when no keeper is left to make it true."""
         state = self.state if self.state != "running" else "stopped" if self.stopping else "lost"
         gone = replace(self, state=state, pid=None, keeper_pid=None, tty=None, activity=None, foreground=None)
-        return replace(gone, attached=False, attached_tty=None, requests=())
+        return replace(gone, attached=False, attached_tty=None, requests=(), holder_pid=None)
 
 
 def dump_record(record: Record) -> bytes:

@@ -36,6 +36,32 @@ def locate(argv: list[str], cwd: str, env: dict[str, str]) -> str:
     raise LaunchFailed(f"command not found: {name!r}; {mend}")
 
 
+def lasting(path: str, env: dict[str, str]) -> str:
+    """The directory itself, if this path to it may go through a link that a reboot or a logout removes.
+
+    Version managers such as fnm give each shell such a link.
+    """
+    fleeting = (env.get("XDG_RUNTIME_DIR"), env.get("TMPDIR"), "/run/user", "/tmp")
+    is_fleeting = any(path.startswith(os.path.join(each, "")) for each in fleeting if each) or "_multishells/" in path
+    return os.path.realpath(path) if is_fleeting and os.path.isabs(path) else path
+
+
+def with_lasting_path(env: dict[str, str]) -> dict[str, str]:
+    """The link stays first on PATH, so that switching versions works for as long as it is there."""
+    folders = env.get("PATH", "").split(os.pathsep)
+    both: list[str] = []
+    for folder in folders:
+        real = lasting(folder, env)
+        both += [folder] if real in folders or real == os.path.normpath(folder) else [folder, real]
+    return env | {"PATH": os.pathsep.join(both)} if both != folders else env
+
+
+def lasting_words(words: list[str], env: dict[str, str]) -> list[str]:
+    """For the words that name a program. The file keeps its name, which a shim goes by."""
+    parts = [(word, *os.path.split(word)) for word in words]
+    return [os.path.join(lasting(folder, env), name) if os.path.isabs(word) else word for word, folder, name in parts]
+
+
 def is_interactive(command: list[str]) -> bool:
     """A shell with neither a script nor `-c`."""
     if not command or os.path.basename(command[0]).lstrip("-") not in _SHELLS:
