@@ -9,12 +9,14 @@ import subprocess
 import pytest
 
 from dpty import agents
-from dpty.agents.base import Context
+from dpty.agents.base import Context, Observation
 from dpty.keeper import agent_job, relaunch
+from dpty.keeper.watch import activity
+from dpty.keeper.watch.sight import Sight, View
 from dpty.store.record import EARLIER_CONVERSATIONS, Record, dump_record, load_record
 from dpty.values import replace
 from tests.support.driver import until
-from tests.test_real_agents import hear, history, kill, say
+from tests.test_real_agents import hear, history, kill, say, type_into_shell
 
 AGY = 'test -e ~/offline && exit 1; echo "agent $* as ${ACCOUNT:-me}"; read line'
 
@@ -229,3 +231,29 @@ def test_agents_resume_after_flags_that_are_for_the_first_launch(dpty, sandbox, 
     reboot(dpty)
     say(dpty, session, "two")
     assert history(sandbox, "two") == ["say:one", "heard:one", "say:two"]
+
+
+def test_a_typed_gemini_whose_empty_chat_a_sibling_deleted_still_resumes(dpty, sandbox):
+    session = type_into_shell(dpty, ["gemini"])
+    (chat,) = until(lambda: list(dpty.home.glob(".gemini/tmp/*/chats/*.jsonl")))
+    sibling = dpty.new("gemini")
+    until(lambda: not chat.exists())
+    dpty("stop", sibling)
+    say(dpty, session, "one")
+    conversation = dpty.info(session)["agent_session_id"]
+    reboot(dpty)
+    until(lambda: "heard:one" in dpty("screen", session))
+    assert dpty.info(session)["agent_session_id"] == conversation
+
+
+def test_a_program_called_agent_is_cursors_only_with_a_sign_of_cursor(tmp_path):
+    path, env = str(tmp_path / "agent"), {"HOME": str(tmp_path)}
+    assert agents.identify_file(path, env) is None
+    (tmp_path / ".cursor").mkdir()
+    assert agents.identify_file(path, env).name == "cursor-agent"
+
+
+def test_a_status_report_with_an_id_is_not_the_programs_own():
+    reports = (("report", "state=working"), ("report", "state=done:id=task"))
+    sight = Sight(at=0, agent=None, view=View(signals=reports), seen=Observation())
+    assert activity.interpret(activity.Signs(), None, sight)[1][-1] == "working"
