@@ -111,7 +111,9 @@ class Rig(contextlib.AbstractContextManager):
         found = []
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
-                is_keeper = any(word.endswith("keeper/start.py") for word in process.cmdline())
+                is_keeper = any(
+                    word.endswith(("keeper/start.py", "dpty-keeper", "dpty-holder")) for word in process.cmdline()
+                )
                 places = (
                     [file.path for file in process.open_files()] if is_keeper else [process.environ().get("HOME", "")]
                 )

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from dpty.errors import Conflict as Conflict
     from dpty.errors import DptyError as DptyError
     from dpty.errors import Ended as Ended
+    from dpty.errors import Hibernating as Hibernating
     from dpty.errors import InvalidInput as InvalidInput
     from dpty.errors import LaunchFailed as LaunchFailed
     from dpty.errors import NotFound as NotFound
@@ -33,7 +34,8 @@ else:
         "api.results": "Chunk Frame Request SessionInfo",
         "api.stopping": "Leftover",
         "store.events": "Event",
-        "errors": "Conflict DptyError Ended InvalidInput LaunchFailed NotFound StorageError TimedOut Unreachable",
+        "errors": "Conflict DptyError Ended Hibernating InvalidInput LaunchFailed NotFound StorageError TimedOut "
+        "Unreachable",
     }
     __all__ = " ".join(_HOMES.values()).split()
 

@@ -26,7 +26,9 @@ def _run() -> int:
     from dpty.cli import cli
     from dpty.console.output import complain
     from dpty.errors import DptyError
+    from dpty.system.title import set_title
 
+    set_title("dpty", *sys.argv[1:])
     gc.freeze()
     gc.enable()
     try:

@@ -8,7 +8,7 @@ from dpty.errors import InvalidInput
 from dpty.limits import COLUMNS, NAME_CHARACTERS, ROWS, TEXT_CHARACTERS
 
 POLICIES = ("never", "on-failure", "always")
-STATUSES = ("running", "exited", "stopped", "restart-loop", "lost")
+STATUSES = ("running", "exited", "stopped", "restart-loop", "lost", "hibernating")
 ACTIVITIES = ("working", "waiting", "idle")
 _CONTROLS = "[\0-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
 

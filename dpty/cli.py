@@ -189,6 +189,28 @@ def resume(
     return int("failed" in outcomes.values())
 
 
+@command("dpty reload\ndpty reload work")
+@session_argument(nargs=-1, required=False)
+def reload(id: tuple[str, ...]) -> int:
+    """Replace keepers with the installed code and the current config.
+
+    Programs run on, and terminals stay attached. ID defaults to every running session.
+    """
+    return options.for_each(id or (*(info.id for info in Client().list(status="running")),), Session.reload)
+
+
+@command("dpty hibernate work api")
+@session_argument(nargs=-1)
+@click.option("--force", is_flag=True, help="Even if it is busy, holds a draft or has a background job.")
+def hibernate(id: tuple[str, ...], force: bool) -> int:
+    """End an idle agent to free its memory, and keep its screen.
+
+    attach, send and resume wake it on its conversation.
+    """
+    options.outlive_terminal()
+    return options.for_each(id, lambda session: session.hibernate(force=force))
+
+
 @command("dpty forget work\ndpty forget --ended")
 @session_argument(nargs=-1, required=False)
 @click.option("--ended", is_flag=True, help="Every exited, stopped and restart-loop session; never a lost one.")

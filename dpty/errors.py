@@ -21,6 +21,10 @@ class Ended(Conflict):
     """The action needs a running program, and it has ended."""
 
 
+class Hibernating(Ended):
+    """The action needs a running program, and its agent has been ended until it is next used."""
+
+
 class LaunchFailed(DptyError):
     """The program could not be started."""
 

@@ -11,16 +11,23 @@ import sys
 def main() -> None:
     import json
 
-    from dpty.api.connection import connect
+    from dpty.api.connection import Gone, connect
     from dpty.errors import DptyError
     from dpty.messages import Hook
     from dpty.store.state import SessionFiles
+    from dpty.system.title import set_title
 
+    set_title("dpty-hook", os.environ["DPTY_SESSION"])
     files = SessionFiles(os.environ["DPTY_HOME"], os.environ["DPTY_SESSION"])
     payload = json.loads(sys.stdin.buffer.read())
     try:
-        if connection := connect(files):
-            print(connection.ask(Hook(payload=payload)).answer, end="", flush=True)
+        while connection := connect(files, upgrade=False):
+            try:
+                print(connection.ask(Hook(payload=payload)).answer, end="", flush=True)
+                return
+            except Gone:
+                if "reload" not in connection.features:  # a keeper of 0.2.0 has no successor, and hangs up to say no
+                    return
     except (DptyError, OSError):
         pass
     except Exception as error:

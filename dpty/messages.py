@@ -23,6 +23,7 @@ class Hello(Frozen):
 
 class Welcome(Frozen):
     version: int = VERSION
+    installation: tuple[float, ...] = ()  # greater for a newer one
     # The default is what a keeper of 0.2.0, which sends no list, understands.
     features: tuple[str, ...] = (
         *("status", "resize", "leave", "detach", "release", "stop", "stop.timeout"),
@@ -133,6 +134,7 @@ class Attach(Request[Farewell]):
     settings: list[Any]  # to put back afterwards
     read_only: bool = False
     tty: str | None = None
+    returning: bool = False  # the last keeper had this terminal, and it still shows the session
 
 
 class Resize(Request[None]):
@@ -163,6 +165,7 @@ class Send(Request[Done]):
     enter: bool = True
     keys: tuple[str, ...] = ()
     quiet: bool = False  # reply only to refuse
+    serial: int = 0  # numbers a pipe client's lines, so that it can send them again to the next keeper
 
 
 class Screen(Request[Text]):
@@ -197,6 +200,22 @@ class Stop(Request[None]):
 
 class Release(Request[None]):
     """Asks a keeper whose program has ended not to linger. The connection closes when it has exited."""
+
+
+class Reload(Request[None]):
+    """The connection closes when the keeper has made way for one started by this command."""
+
+    argv: list[str]
+    env: dict[str, str]
+    installation: tuple[float, ...]
+    config: dict[str, Any] | None = None
+    is_automatic: bool = False
+
+
+class Hibernate(Request[None]):
+    """The connection closes when the keeper has exited."""
+
+    force: bool = False
 
 
 # Between a keeper and whatever starts it

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from tests.support.driver import BASH
+from tests.support.driver import BASH, until
 
 OLD_LOGIN = {"TERM": "xterm-kitty", "DISPLAY": ":1", "XAUTHORITY": "/old", "DBUS_SESSION_BUS_ADDRESS": "unix:old"}
 SHOW_LOGIN = 'echo "<$TERM|$DISPLAY|$XAUTHORITY|$DBUS_SESSION_BUS_ADDRESS|$MINE>"'
@@ -48,7 +48,7 @@ def test_a_resume_with_no_terminal_takes_nothing_away(dpty):
     dpty.wait(session, r"<xterm-kitty\|:1\|/old\|unix:new\|>")
 
 
-@pytest.mark.parametrize("ending", ["lost", "stopped"])
+@pytest.mark.parametrize("ending", ["lost", "stopped", "lost with an agent"])
 def test_a_shell_whose_directory_has_gone_opens_in_the_nearest_parent(dpty, ending):
     (dpty.project / "a/b").mkdir(parents=True)
     session = dpty.shell("-n", "main", "-C", "a/b")
@@ -89,6 +89,23 @@ def test_keep_trying_waits_for_a_directory_and_reports_what_stays_lost(dpty):
     (dpty.project / "late").mkdir()
     dpty.reach("late", status="running", cwd=str(dpty.project / "late"))
     assert "failed never" in dpty.error("resume", "--all", "--keep-trying", "0.1")
+
+
+@pytest.mark.parametrize(
+    ("line", "count"), [("dpty new", 1), ("dpty new -d -n s$$", 1), ("dpty new -d -- bash -ic 'sleep 600'", 5)]
+)
+def test_a_start_up_file_cannot_make_sessions_without_end(dpty, line, count):
+    (dpty.home / ".bashrc").write_text(f"{line} || touch ~/refused\n")
+    dpty.env["SHELL"] = "/bin/bash"
+    dpty.new()
+    until(lambda: (dpty.home / "refused").exists() or len(dpty.sessions()) > count)
+    (dpty.home / ".bashrc").unlink()
+    assert len(dpty.sessions()) == count
+    last = dpty.sessions()[-1]["id"]
+    dpty.wait(last, r"\$DPTY_SESSION")
+    if count == 1:
+        dpty("send", last, "dpty new -d; echo typed$?")
+        dpty.wait(last, "typed0")
 
 
 def on_machine(dpty, host, machine_id):

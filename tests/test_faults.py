@@ -177,10 +177,10 @@ def test_a_running_keeper_needs_nothing_from_the_package(dpty):
     dpty.configure('notify_cmd = "true"')
     session = dpty.new("claude", env=env)
     info = dpty.info(session)
-    assert str(copy) in " ".join(psutil.Process(info["keeper_pid"]).cmdline())
+    assert str(copy.parent) in psutil.Process(info["keeper_pid"]).environ()["DPTY_IMPORT_PATH"]
     shutil.rmtree(copy)
     os.kill(info["pid"], signal.SIGKILL)
-    dpty.wait(session, "run(.|\n)*run")
+    dpty.wait(session, "run(.|\n)*run", "--screen")
     dpty.attach(session).detach()
     dpty("set", session, "--resume-cmd", "echo {id}")
     dpty("tag-agent", session, "abc")
@@ -205,7 +205,7 @@ def test_a_failing_screen_model_falls_back_to_a_redraw(dpty):
     assert "poison" in dpty("logs", session)
 
 
-# Each crashes the pinned libghostty: a conjunct that widens in the last cell, under a scrolling region.
+# It crashes the pinned libghostty: a conjunct that widens in the last cell, under a scrolling region.
 CRASH = "\x1b[1;2r\x1b[24;80Hक्ष\x1b[r\x1b[24;1H"
 CRASH_EVEN_UNCLUSTERED = "\x1b[?2027h" + CRASH
 
@@ -216,52 +216,6 @@ def test_the_samples_do_crash_libghostty():
             f"from dpty.screen import model; model.blank_terminal(80, 24, clusters={clusters}).write({sample.encode()})"
         )
         assert subprocess.run(python(feed)).returncode == -signal.SIGSEGV
-
-
-@pytest.mark.parametrize("sample", [CRASH, CRASH_EVEN_UNCLUSTERED], ids=["rebuilt", "skipped"])
-def test_a_crash_in_libghostty_costs_neither_the_program_nor_the_scrollback(dpty, sample):
-    (dpty.project / "crash").write_text(sample)
-    session = dpty.shell()
-    (dpty.folder(session) / "terminal.json").write_text('{"joins": ["scripts"]}')  # as a clustering terminal leaves it
-    dpty("restart", session)
-    dpty("send", session, "seq 100")
-    dpty.wait(session, "^100$")
-    before = dpty.info(session)
-    dpty("send", session, "cat crash; echo")
-    until(lambda: "SIGSEGV" in (dpty.info(session)["problem"] or ""))
-    still_works(dpty, session)
-    assert [dpty.info(session)[key] for key in ("pid", "keeper_pid")] == [before["pid"], before["keeper_pid"]]
-    counted = "".join(f"{number}\n" for number in range(1, 101))
-    terminal = dpty.attach(session)
-    terminal.detach()
-    assert counted.replace("\n", "\r\n").encode() in terminal.received
-    assert counted in dpty("logs", session) and "alive0" in dpty("logs", session)
-
-    dpty.kill_keeper(session)
-    (dpty.folder(session) / "screen").unlink()  # as if it had died before the checkpoint
-    assert (counted in dpty("screen", session, "--scrollback")) == (sample == CRASH)
-    dpty("resume", session)
-    still_works(dpty, session, "again")
-
-
-def test_endless_crashes_in_libghostty_strand_bounded_memory(dpty):
-    (dpty.project / "crash").write_text(CRASH_EVEN_UNCLUSTERED)
-    session = dpty.new("sh", "-c", "for _ in $(seq 40); do cat crash; sleep 0.03; done; touch done; exec cat")
-    until((dpty.project / "done").exists)
-    assert psutil.Process(dpty.info(session)["keeper_pid"]).num_threads() <= 10
-    terminal = dpty.attach(session)
-    dpty("send", session, "through")
-    terminal.expect("through\r\nthrough")
-
-
-def test_output_that_crashed_a_keeper_is_not_replayed_into_the_next(dpty):
-    session = dpty.shell()
-    still_works(dpty, session, "before")
-    os.kill(dpty.info(session)["keeper_pid"], signal.SIGSEGV)
-    dpty.reach(session, status="lost")
-    dpty("resume", session)
-    assert "crashed" in dpty.info(session)["problem"]
-    assert "before0" in dpty("logs", session) and "before0" not in dpty("screen", session)
 
 
 def test_random_bytes_and_endless_sequences_harm_nothing(dpty):

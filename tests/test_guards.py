@@ -83,7 +83,7 @@ def test_a_client_that_vanishes_or_asks_for_the_unknown_ends_only_itself(dpty):
 def test_a_terminal_that_closes_as_it_attaches_leaves_no_descriptor(dpty):
     session = dpty.shell()
     keeper = psutil.Process(dpty.info(session)["keeper_pid"])
-    before = until(lambda: not keeper.net_connections("unix")[1:] and keeper.num_fds())
+    before = until(lambda: not keeper.net_connections("unix")[2:] and keeper.num_fds())
     for pause in range(100):
         master, slave = os.openpty()
         request = {"op": "attach", "detach_key": "none", "settings": terminal.settings(slave)}

@@ -55,7 +55,7 @@ def test_text_that_cannot_be_stored_is_refused_and_changes_nothing(dpty):
 
 def test_a_bug_during_a_restart_ends_in_a_verdict_and_a_traceback(dpty):
     line = "    async def _do_launch(self) -> None:"
-    env = with_a_bug(dpty, "keeper/keeper.py", line, "        assert not self._restarts, 'a planted bug'")
+    env = with_a_bug(dpty, "keeper/supervisor.py", line, "        assert not self.course.restarts, 'a planted bug'")
     session = dpty.new("cat", options=["--restart", "always"], env=env)
     os.kill(dpty.info(session)["pid"], signal.SIGKILL)
     assert "a planted bug" in dpty.reach(session, status="restart-loop")["notice"]

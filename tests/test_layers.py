@@ -107,17 +107,18 @@ def loaded(source, *flags):
 
 JSON = "json _json re copyreg enum functools collections keyword operator reprlib types"
 HOOK = f"dpty {JSON} __future__ fcntl select shlex struct _socket _struct"
-KEEPER = f"{HOOK} _datetime datetime math _queue signal termios"
+KEEPER = f"{HOOK} _datetime datetime math _queue resource signal termios"
 
 
 @pytest.mark.parametrize(
     ("modules", "allowed"),
     [
+        ("dpty.keeper.holder", "dpty __future__ fcntl select _socket"),
         ("dpty.hook, dpty.api.connection", HOOK),
         ("dpty.keeper.main, dpty.keeper.pipe_mode", KEEPER),
         ("dpty.keeper.main, dpty.keeper.terminal_mode", f"{KEEPER} _cffi_backend importlib warnings"),
     ],
-    ids=["hook", "pipe keeper", "terminal keeper"],
+    ids=["holder", "hook", "pipe keeper", "terminal keeper"],
 )
 def test_keepers_and_hooks_load_only_what_is_listed(modules, allowed):
     assert loaded(f"import {modules}", "-I", "-S") - loaded("import os", "-I", "-S") - {*allowed.split()} == set()

@@ -6,7 +6,15 @@ import pytest
 
 from dpty.keeper.life import TABLE, Action, Event, Life, Phase, RestartWindow
 
-OUTSIDE = [Event.PROGRAM_ENDED] * 8 + [Event.STOP, Event.SHUTDOWN, Event.RELEASE, Event.START, Event.ADOPT]
+OUTSIDE = [Event.PROGRAM_ENDED] * 8 + [
+    Event.STOP,
+    Event.SHUTDOWN,
+    Event.RELEASE,
+    Event.START,
+    Event.HIBERNATE,
+    "takeover",
+    "takeover",
+]
 VERDICTS = {
     Action.JUDGE: [Event.RETRY] * 8 + [Event.FINISH, Event.GIVE_UP, Event.RELAPSE, Event.REFUSE],
     Action.PAUSE: [Event.DONE] * 8 + [Event.FINISH],
@@ -25,13 +33,14 @@ class World:
         self.work.append(([*actions], ticket))
 
     def happen(self, event):
+        if event == "takeover":  # the keeper dies, and all its work with it
+            old, self.life, self.work = self.life, Life(self.begin), []
+            self.life.take_over(old.phase, old.verdict, has_program=self.has_program)
+            return
         if event is Event.PROGRAM_ENDED:
-            # A launch and its outcome are one step, so only a program that has been connected can be seen to end.
             if not self.has_program:
                 return
             self.has_program = False
-        if event is Event.ADOPT and self.life.phase is Phase.NEW:
-            self.has_program = True
         self.life.handle(event)
 
     def advance(self):
@@ -66,7 +75,7 @@ def walk(world, steps):
 
 def started(seed):
     world = World(random.Random(seed))
-    world.happen(world.chance.choice([Event.START, Event.ADOPT]))
+    world.happen(Event.START)
     return world
 
 
@@ -80,7 +89,12 @@ def test_a_stop_or_a_shutdown_always_ends_and_launches_nothing(event, verdict):
     for seed in range(2000):
         world = started(seed)
         list(walk(world, seed % 30))
-        is_live = not world.life.verdict and world.life.phase not in (Phase.STOPPING, Phase.SHUTTING_DOWN, Phase.GONE)
+        is_live = not world.life.verdict and world.life.phase not in (
+            Phase.STOPPING,
+            Phase.SHUTTING_DOWN,
+            Phase.HIBERNATING,
+            Phase.GONE,
+        )
         world.happen(event)
         before = len(world.done)
         list(walk(world, 100))
@@ -97,7 +111,8 @@ def test_every_phase_with_work_says_what_follows_a_fault():
 def test_a_shutdown_takes_back_the_verdict_only_while_the_keeper_lingers():
     for events, verdict in (([Event.SHUTDOWN, Event.DONE], "lost"), ([Event.DONE, Event.SHUTDOWN], "exited")):
         life = Life(lambda *_: None)
-        for event in (Event.ADOPT, Event.PROGRAM_ENDED, Event.FINISH, *events):
+        life.take_over(Phase.RUNNING, None, has_program=True)
+        for event in (Event.PROGRAM_ENDED, Event.FINISH, *events):
             life.handle(event)
         assert life.verdict == verdict
 

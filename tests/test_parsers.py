@@ -11,7 +11,7 @@ import pytest
 from dpty import protocol
 from dpty.agents import AGENTS, line_protocols
 from dpty.agents.base import Context, Storage
-from dpty.api.wait import StreamMatcher
+from dpty.api.matching import StreamMatcher
 from dpty.errors import InvalidInput, StorageError
 from dpty.protocol import LineSplitter
 from dpty.screen import detach_key

@@ -11,7 +11,7 @@ from itertools import pairwise
 import psutil
 import pytest
 
-from tests.support.driver import BASH, cmdline, is_alive, python, until
+from tests.support.driver import BASH, cmdline, is_alive, is_keeper_or_holder, python, until
 from tests.support.xterm import require
 from tests.test_real_agents import hear, history, say
 
@@ -120,7 +120,7 @@ def test_a_session_keeps_the_umask_that_it_was_created_with(dpty):
     dpty.wait("private", "0077")
     dpty.power_cut()
     dpty.terminal("-c", "umask 002; dpty resume --all", program="sh").finish()
-    dpty.wait("private", r"resumed\]\n0077")
+    dpty.wait("private", r"resumed\]\n0077", "--screen")
 
 
 @pytest.mark.parametrize("line", ["agy; echo quit", "agy models", "timeout --foreground 600 agy"])
@@ -241,7 +241,7 @@ def test_a_keeper_killed_at_any_moment_leaves_a_session_that_resumes(dpty):
         time.sleep(chance.choice([0.15, 0.3, 0.8]) * chance.random())
         for process in dpty.processes():
             with contextlib.suppress(psutil.NoSuchProcess):
-                if {session, "-S"} <= set(process.cmdline()):
+                if is_keeper_or_holder(process):
                     process.kill()
         for helper in helpers:
             helper.communicate()

@@ -34,7 +34,7 @@ def released(dpty):
 def test_every_command_drives_an_old_keeper(dpty, released):
     session = released("new", "-d", "-n", "old", "--", *BASH)
     before = dpty.info("old")
-    assert str(TOOLS) in Path(f"/proc/{before['keeper_pid']}/cmdline").read_text()
+    assert "/released/" in Path(f"/proc/{before['keeper_pid']}/cmdline").read_text()
     follower = dpty.start("logs", "-f", "old")
     dpty.wait("old", r"ready\$")
     dpty("send", "old", "seq 100; echo one$?")
@@ -49,7 +49,7 @@ def test_every_command_drives_an_old_keeper(dpty, released):
     assert "\n1\n2\n" in dpty("screen", session, "--scrollback") and "one0" in dpty("logs", session, "--reader", "r")
     expected = {"pid": before["pid"], "labels": {"a": "b"}, "agent_session_id": "abc", "problem": None}
     assert expected.items() <= dpty.info("renamed").items()
-    assert "1 of 1 running" in dpty("doctor")
+    assert "needs one dpty restart" in dpty("doctor") and "needs one dpty restart" in dpty.error("reload")
     dpty("send", session, "exit 7")
     dpty.run("wait", session, status=7)
     assert follower.wait() == 0 and b"30 100" in follower.stdout.read()
@@ -62,7 +62,7 @@ def test_an_old_keeper_is_replaced_by_a_restart_and_ended_by_a_stop(dpty, releas
     dpty("restart", restarted)
     dpty("stop", stopped)
     until(lambda: dpty("screen", restarted).count("run") == 2)
-    assert str(TOOLS) not in Path(f"/proc/{dpty.info(restarted)['keeper_pid']}/cmdline").read_text()
+    assert "/released/" not in Path(f"/proc/{dpty.info(restarted)['keeper_pid']}/environ").read_text()
     assert dpty.info(stopped)["status"] == "stopped"
 
 

@@ -71,7 +71,7 @@ def test_a_restart_first_ends_what_is_left_of_the_old_run(dpty):
     session = dpty.new("sh", "-c", "(trap '' HUP; echo up; exec sleep 600) & wait", options=["--restart", "always"])
     dpty.wait(session, "up")
     os.kill(dpty.info(session)["pid"], signal.SIGKILL)
-    dpty.wait(session, "up(.|\n)*up")
+    dpty.wait(session, "up(.|\n)*up", "--screen")
     until(lambda: dpty.names().count("sleep") == 1)
 
 
@@ -80,7 +80,7 @@ def test_an_id_is_one_argument_and_never_reaches_a_shell(dpty):
     session = dpty.new("tool", "first", options=["--kind", "mine", "--resume-cmd", "tool --open {id} 'two words'"])
     dpty.wait(session, "<first>")
     os.kill(dpty.info(session)["pid"], signal.SIGKILL)
-    dpty.wait(session, "<first>(.|\n)*<first>")  # with no id yet, the original command runs
+    dpty.wait(session, "<first>(.|\n)*<first>", "--screen")  # with no id yet, the original command runs
     assert dpty("tag-agent", session, input=json.dumps({"sessionId": "a b; $(touch owned) '"}).encode()) == ""
     os.kill(dpty.info(session)["pid"], signal.SIGKILL)
     dpty.wait(session, "two words")
@@ -93,7 +93,7 @@ def test_a_prompt_is_not_repeated_to_an_agent_whose_id_was_never_found(dpty):
     session = dpty.new("agy", "-i", "go")
     dpty.wait(session, "later")
     os.kill(dpty.info(session)["pid"], signal.SIGKILL)
-    dpty.wait(session, "no saved conversation is known(.|\n)*got <>")
+    dpty.wait(session, "no saved conversation is known(.|\n)*got <>", "--screen")
 
 
 def test_hook_json_tags_shells_and_ended_sessions_too(dpty):

@@ -26,7 +26,7 @@ def test_a_new_session_is_listed_with_every_promised_key(dpty):
     expected = {"name": "work", "kind": "process", "status": "running", "restart": "never", "labels": {"team": "web"}}
     assert expected.items() <= info.items()
     assert psutil.Process(info["pid"]).cmdline()[1:] == ["600"]
-    assert psutil.Process(info["pid"]).ppid() == info["keeper_pid"]
+    assert psutil.Process(info["pid"]).ppid() == info["holder_pid"]
     assert "hunter2" not in dpty("ls", "--json") + dpty("ls") + dpty("events", "--json") + dpty("doctor", status=None)
     assert dpty("ls", "-q", "-l", "team=web", "--status", "running") == f"{session}\n"
     assert dpty("ls", "-q", "-l", "team=api") == dpty("ls", "-q", "--status", "lost") == ""
@@ -259,7 +259,7 @@ def test_restart_keeps_id_name_and_history_even_from_inside(dpty):
     session = dpty.shell("-n", "work")
     pid = dpty.info(session)["pid"]
     dpty("send", session, "echo before; dpty restart work")
-    dpty.wait(session, "before")
+    dpty.wait(session, "before", "--screen")
     until(lambda: dpty.info("work")["pid"] not in (pid, None))
     assert "before\n" in dpty("screen", session)
     assert dpty.info("work")["id"] == session

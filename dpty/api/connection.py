@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import os
 import time
 
 from dpty import errors, messages, protocol
 from dpty.errors import Conflict, Unreachable
-from dpty.store import config, state
-from dpty.system import sockets
+from dpty.store import config, offer, state
+from dpty.system import installation, sockets
 from dpty.values import Any, Frozen, TypeVar, build
 
 T = TypeVar("T")
+_OFFER_SECONDS = 0.3
 _PROMPT_SECONDS = 0.05  # a keeper usually answers long before it is worth reading the config
 
 
@@ -22,6 +24,7 @@ class Connection:
     def __init__(self, peer: sockets.Socket) -> None:
         self.peer = peer
         self.features: tuple[str, ...] = ()
+        self.installation: tuple[float, ...] = ()
         self._decoder = protocol.Decoder()
 
     def __enter__(self) -> Connection:
@@ -33,7 +36,7 @@ class Connection:
     def send(self, message: Frozen, body: bytes = b"", fd: int | None = None) -> None:
         for feature in message.needs if isinstance(message, messages.Request) else ():
             if feature not in self.features:
-                raise Conflict(f"this session's keeper is too old for {feature!r}; use dpty restart")
+                raise Conflict(f"this session's keeper is too old for {feature!r}; use dpty reload, or dpty restart")
         try:
             sockets.send(self.peer, protocol.encode(messages.header_of(message), body), fd)
         except ConnectionError:
@@ -65,13 +68,25 @@ class Connection:
         return frame
 
 
-def connect(files: state.SessionFiles) -> Connection | None:
-    """None if the session has no keeper. One that is alive but slow is never taken for dead."""
+def connect(files: state.SessionFiles, *, upgrade: bool = True) -> Connection | None:
+    """None if the session is not running. A keeper that is alive but slow is never taken for dead.
+
+    This wakes an idle session's keeper, and with `upgrade` replaces one that is older than this installation.
+    """
     began = time.monotonic()
     while True:
         if peer := sockets.connect(files.folder):
             try:
-                return _greet(Connection(peer), files, began)
+                connection = _greet(Connection(peer), files, began)
+                if upgrade and () < connection.installation < installation.stamp():
+                    upgrade = False
+                    try:
+                        ask_to_reload(files, connection, None)
+                    except (errors.LaunchFailed, Conflict):
+                        pass  # the old one will serve
+                    finally:
+                        began = time.monotonic()
+                return connection
             except Gone:
                 peer.close()
             except BaseException:
@@ -83,22 +98,50 @@ def connect(files: state.SessionFiles) -> Connection | None:
         time.sleep(0.005)  # it is starting, ending, or putting back its socket
 
 
+def ask_to_reload(files: state.SessionFiles, connection: Connection, table: dict[str, Any] | None) -> None:
+    """Always raises: Gone once the keeper has made way. With no `table` of config, the session keeps its own."""
+    argv, env = installation.keeper_command(files.id, offer.TAKE_OVER, pipe=files.stored_status().pipe)
+    stamp = installation.stamp()
+    connection.ask(messages.Reload(argv=argv, env=env, installation=stamp, config=table, is_automatic=table is None))
+
+
 def _greet(connection: Connection, files: state.SessionFiles, began: float) -> Connection:
     connection.send(messages.Hello(token=files.folder.read(state.TOKEN).decode(errors="replace")[:256]))
+    has_offered = False
     while True:
         try:
-            connection.features = connection.receive(messages.Welcome, _PROMPT_SECONDS)[0].features
+            welcome = connection.receive(messages.Welcome, _PROMPT_SECONDS)[0]
+            connection.features, connection.installation = welcome.features, welcome.installation
             return connection
         except TimeoutError:
             _check_patience(files, began)
+            if not has_offered and time.monotonic() > began + _OFFER_SECONDS:
+                has_offered = True
+                _offer_keeper(files)
         except errors.DptyError as refusal:  # a keeper of 0.2.0 names a class of its own for a wrong token
             raise refusal if isinstance(refusal, Unreachable) else Unreachable(str(refusal)) from None
+
+
+def _offer_keeper(files: state.SessionFiles) -> None:
+    """The installation that the holder starts keepers from may have been removed."""
+    import signal
+
+    from dpty.system.processes import Process
+
+    status = files.stored_status()
+    if status.holder_pid and " ".join(Process(status.holder_pid).argv()).split() == ["dpty-holder", files.id]:
+        try:
+            offer.make(files, *installation.keeper_command(files.id, offer.TAKE_OVER, pipe=status.pipe))
+            os.kill(status.holder_pid, signal.SIGUSR1)
+        except (OSError, errors.StorageError):
+            pass  # another client is making the same offer, or the holder has just gone
 
 
 def _check_patience(files: state.SessionFiles, began: float) -> None:
     waited = time.monotonic() - began
     if waited > _PROMPT_SECONDS and waited > _patience(files):
-        pid = files.stored_status().keeper_pid
+        status = files.stored_status()
+        pid = status.keeper_pid or status.holder_pid
         raise Unreachable(
             f"the keeper of {files.name()} (pid {pid}) is alive but not answering; try again, or see dpty doctor"
         )
@@ -108,7 +151,9 @@ def connect_to_running(files: state.SessionFiles) -> Connection:
     if connection := connect(files):
         return connection
     ending, name = files.status().state, files.reference()
-    raise errors.Ended(f"session {name} is not running ({ending}); start it again with dpty resume {name}")
+    raise (errors.Hibernating if ending == "hibernating" else errors.Ended)(
+        f"session {name} is not running ({ending}); start it again with dpty resume {name}"
+    )
 
 
 def _patience(files: state.SessionFiles) -> float:

@@ -87,6 +87,7 @@ class Feed:
         self.place = self.first.at if start is None else start
         self.activity: str | None = None
         self.farewell: Farewell | None = None
+        self.was_cut_off = False  # its keeper went without a farewell, and another may be taking over
         self._is_between_keepers = False
         self._stop: Farewell | None = None  # not passed on until it is known not to be half of a restart
 
@@ -118,7 +119,11 @@ class Feed:
         except Gone:
             self._is_between_keepers = self._is_lasting
             if not self._is_lasting:
-                yield from self._end_from_files()
+                self.was_cut_off = "reload" in self.connection.features and self._files.has_keeper()
+                if self.was_cut_off:  # what follows in the journal is for whoever follows the next keeper
+                    self.farewell = Farewell(end="lost")
+                else:
+                    yield from self._end_from_files()
             return
         yield from self.catch_up(news.at)
         if isinstance(news, Farewell) and news.end == "stopped" and self._is_lasting:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 
 from dpty.api.connection import Connection, Gone
 from dpty.errors import LaunchFailed
@@ -11,11 +10,10 @@ from dpty.messages import Booted, Done, Order
 from dpty.store.config import Config
 from dpty.store.record import Record
 from dpty.store.state import SessionFiles
-from dpty.system import sockets, systemd
+from dpty.system import installation, sockets, systemd
 from dpty.system.terminal import Size
 
-_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-_PASSED_ON = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "PATH", "DBUS_SESSION_BUS_ADDRESS")
+_FOR_SYSTEMD = ("DBUS_SESSION_BUS_ADDRESS",)
 
 
 class KeeperDied(LaunchFailed):
@@ -30,7 +28,7 @@ class Launcher:
     """Starts the keeper at once, so that Python boots while the caller is still preparing the order."""
 
     def __init__(self, session_id: str, *, pipe: bool) -> None:
-        self._id, self._mode = session_id, "pipe" if pipe else "terminal"
+        self._id, self._pipe = session_id, pipe
         self._prefixes = [*systemd.scope_commands(session_id), []]  # the first is being tried
         try:
             self._spawn()
@@ -65,14 +63,10 @@ class Launcher:
             ) from None
 
     def _spawn(self) -> None:
-        script = os.path.join(_PACKAGE, "keeper", "start.py")
-        argv = [*self._prefixes[0], sys.executable, "-I", "-S", "-X", "utf8", script, self._id, self._mode]
-        import_path = [os.path.dirname(_PACKAGE), *(path for path in sys.path[1:] if os.path.isabs(path))]
-        env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ} | {
-            "DPTY_IMPORT_PATH": os.pathsep.join(import_path),
-            "XDG_RUNTIME_DIR": systemd.runtime_directory() or "",
-            "MALLOC_ARENA_MAX": "1",
-        }
+        argv, env = installation.keeper_command(self._id, "launch", pipe=self._pipe)
+        argv = [*self._prefixes[0], *argv]
+        env |= {"XDG_RUNTIME_DIR": systemd.runtime_directory() or ""}
+        env |= {name: os.environ[name] for name in _FOR_SYSTEMD if name in os.environ}
         ours, theirs = sockets.pair()
         self._errors, errors_end = os.pipe()
         actions = [(os.POSIX_SPAWN_DUP2, theirs.fileno(), 0), (os.POSIX_SPAWN_DUP2, errors_end, 2)]

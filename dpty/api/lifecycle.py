@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shlex
+import time
 from collections.abc import Callable, Mapping, Sequence
 
-from dpty import agents, limits
+from dpty import agents, limits, messages
 from dpty.api import defaults, preflight, stopping
+from dpty.api.connection import Gone, ask_to_reload, connect, connect_to_running
 from dpty.api.launcher import KeeperDied, Launcher, order_for
-from dpty.errors import LaunchFailed, StorageError
+from dpty.errors import Conflict, Ended, LaunchFailed, StorageError
 from dpty.store import claim, config, events, login, state
 from dpty.store.record import Record
 from dpty.store.state import SessionFiles
+from dpty.system import installation
 from dpty.system.commands import locate
 from dpty.system.terminal import Size
 from dpty.values import replace
 
-_REASONS = {"lost": "the session was interrupted; resumed", "running": "restarted with new settings"}
+_REASONS = {
+    "lost": "the session was interrupted; resumed",
+    "running": "restarted with new settings",
+    "hibernating": "woken from hibernation",
+}
 Environments = dict[str, dict[str, str]]  # by the name of the file that holds each
 
 
@@ -47,7 +55,7 @@ def resume(
         )
         login.publish(files.folder, dict(os.environ) | extra)
         is_running = status.state == "running" and not status.stopping
-        if (only_if_lost and status.state != "lost") or (is_running and not is_different):
+        if (only_if_lost and status.state not in ("lost", "hibernating")) or (is_running and not is_different):
             return False
         if unattended:
             preflight.check_privacy(old.cwd)
@@ -75,6 +83,35 @@ def restart(files: SessionFiles, timeout: float, *, everything: bool) -> list[st
         login.publish(files.folder, dict(os.environ))
         _run_again(files, "restarted by dpty restart", stop, argv=[], directory=None, extra={}, size=None)
     return leftovers
+
+
+def reload(files: SessionFiles) -> bool:
+    """False if it has no keeper to replace."""
+    table = config.load().table
+    if not (connection := connect(files, upgrade=False)):
+        return False
+    with connection:
+        if "reload" not in connection.features:
+            raise Conflict(f"session {files.name()} was started by dpty 0.2.0; it needs one dpty restart first")
+        with contextlib.suppress(Gone):
+            ask_to_reload(files, connection, table)
+    if successor := connect(files, upgrade=False):
+        with successor, contextlib.suppress(Gone):
+            successor.ask(messages.Follow())  # answered once it has loaded the screen
+        if successor.installation != installation.stamp():
+            raise LaunchFailed(
+                f"the installed dpty failed to take over {files.name()}, so the old one serves; see dpty doctor"
+            )
+    return True
+
+
+def hibernate(files: SessionFiles, *, force: bool) -> None:
+    with files.lock():  # so that whoever wakes it waits until it has gone
+        while files.status().state != "hibernating":
+            with connect_to_running(files) as connection, contextlib.suppress(Gone, Ended):
+                connection.ask(messages.Hibernate(force=force))
+            time.sleep(0.01)
+        stopping.end_keeper(files, None)
 
 
 def _run_again(

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from dpty import checks, limits, messages
 from dpty.api.connection import Gone, connect, connect_to_running
 from dpty.api.results import Chunk, Frame, Request, SessionInfo, describe
-from dpty.errors import InvalidInput
+from dpty.errors import Hibernating, InvalidInput
 from dpty.store import events, readers, state
 
 if TYPE_CHECKING:
@@ -62,6 +63,18 @@ class Session:
         from dpty.api import stopping
 
         return stopping.stop(self._files, checks.check_seconds(timeout), everything=everything)
+
+    def reload(self) -> bool:
+        """Replace its keeper with the installed code and the current config. False if it is not running."""
+        from dpty.api import lifecycle
+
+        return lifecycle.reload(self._files)
+
+    def hibernate(self, *, force: bool = False) -> None:
+        """End an idle agent to free its memory. Sending to it, or resuming it, wakes it on its conversation."""
+        from dpty.api import lifecycle
+
+        lifecycle.hibernate(self._files, force=force)
 
     def forget(self) -> None:
         from dpty.api import stopping
@@ -117,8 +130,17 @@ class Session:
             raise InvalidInput(
                 f"the text is over the limit of {limits.INPUT_BYTES // limits.MIB} MiB; send less at once"
             )
-        with connect_to_running(self._files) as connection:
-            connection.ask(messages.Send(text=text is not None or not keys, enter=enter, keys=tuple(keys)), data)
+        request = messages.Send(text=text is not None or not keys, enter=enter, keys=tuple(keys))
+        while True:
+            try:
+                with connect_to_running(self._files) as connection:
+                    connection.ask(request, data)
+                    return
+            except Hibernating:
+                from dpty.api import lifecycle
+
+                if not lifecycle.resume(self._files, only_if_lost=True):
+                    time.sleep(0.02)  # it has yet to finish going to sleep
 
     def screen(self, *, scrollback: bool = False, ansi: bool = False) -> str:
         from dpty.api.text import read_screen

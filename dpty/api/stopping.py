@@ -14,6 +14,7 @@ from dpty.api.connection import Gone, connect
 from dpty.errors import Conflict, Unreachable
 from dpty.messages import Done, Release, Stop
 from dpty.store import claim, events, state
+from dpty.store.record import Status
 from dpty.store.state import SessionFiles
 from dpty.system.processes import Process
 from dpty.values import Value, replace
@@ -37,16 +38,21 @@ def stop(files: SessionFiles, timeout: float, *, everything: bool) -> list[Lefto
     silence = _ask_to_end(files, timeout)  # without the lock, so that a second stop can shorten the time
     with files.lock():
         now = files.status()
-        if before.keeper_pid and now.keeper_pid not in (None, before.keeper_pid):
+        if _anchor(before) and _anchor(now) not in (None, _anchor(before)):
             return []  # someone saw it stopped, and has resumed it
         if silence:
             _end_frozen_keeper(files, timeout, silence)
         end_keeper(files, timeout)
         status = files.stored_status()
-        if now.state == "lost" or status.state == "running":
+        if now.state == "lost" or status.state in ("running", "hibernating"):
             files.save_status(replace(status, state="stopped", stopping=False), sync=True)
             events.append(files, "stopped", "dpty stop")
         return clear_up(files, timeout, everything=everything)
+
+
+def _anchor(status: Status) -> int | None:
+    """The process that lasts as long as a session runs. One started by 0.2.0 has no holder."""
+    return status.holder_pid or status.keeper_pid
 
 
 def clear_up(files: SessionFiles, timeout: float, *, everything: bool) -> list[Leftover]:
@@ -121,21 +127,19 @@ def end_keeper(files: SessionFiles, stop_after: float | None) -> None:
 def _ask_to_end(files: SessionFiles, stop_after: float | None) -> Unreachable | None:
     """The reason, if the keeper cannot be made to listen."""
     try:
-        if not (connection := connect(files)):
-            return None
-        with connection:
-            connection.send(Release() if stop_after is None else Stop(timeout=stop_after))
-            while True:
-                try:
-                    connection.receive(Done, (stop_after or 0) + _CLOSING_SECONDS)  # it only ever hangs up
-                except TimeoutError:
-                    status = files.stored_status()  # one that has ended may still be serving a slow reader
-                    if status.state == "running" or Process(status.keeper_pid or 0).is_stopped():
-                        return Unreachable(f"the keeper of {files.name()} has stopped answering; see dpty doctor")
-    except Gone:
-        return None
+        while connection := connect(files, upgrade=False):  # a keeper that dies half way is followed by another
+            with connection, contextlib.suppress(Gone):
+                connection.send(Release() if stop_after is None else Stop(timeout=stop_after))
+                while True:
+                    try:
+                        connection.receive(Done, (stop_after or 0) + _CLOSING_SECONDS)  # it only ever hangs up
+                    except TimeoutError:
+                        status = files.stored_status()  # one that has ended may still be serving a slow reader
+                        if status.state == "running" or Process(status.keeper_pid or 0).is_stopped():
+                            return Unreachable(f"the keeper of {files.name()} has stopped answering; see dpty doctor")
     except Unreachable as error:
         return error
+    return None
 
 
 def _end_frozen_keeper(files: SessionFiles, timeout: float, silence: Unreachable) -> None:
@@ -145,13 +149,20 @@ def _end_frozen_keeper(files: SessionFiles, timeout: float, silence: Unreachable
 
     if not files.has_keeper():
         return
-    keeper = Process(files.stored_status().keeper_pid or 0)
-    if not (is_dptys_own(keeper) and files.id in " ".join(keeper.argv()).split()):
+    status = files.stored_status()
+    named = (Process(pid) for pid in (status.holder_pid, status.keeper_pid) if pid)
+    ours = [each.pid for each in named if is_dptys_own(each) and files.id in " ".join(each.argv()).split()]
+    if not ours:
         raise silence
-    with contextlib.suppress(ProcessLookupError):
-        os.kill(keeper.pid, signal.SIGSTOP)  # if it woke, it would restart the program
-        try:
-            Termination(Program.last_of(files).remains, timeout).finish()
-        finally:
-            os.kill(keeper.pid, signal.SIGKILL)
+
+    def signal_ours(number: int) -> None:
+        for pid in ours:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, number)
+
+    signal_ours(signal.SIGSTOP)  # if they woke, they would restart the program
+    try:
+        Termination(Program.last_of(files).remains, timeout).finish()
+    finally:
+        signal_ours(signal.SIGKILL)
     os.close(files.take_keeper_lock())

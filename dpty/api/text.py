@@ -118,7 +118,10 @@ def render(files: SessionFiles, source: Iterable[Entry], raw: bool, manner: Mann
     return as_shown(source, status.size, manner, stored(files, 0, manner.place.offset if manner.place else 0))
 
 
-def read_screen(files: SessionFiles, *, scrollback: bool = False, ansi: bool = False, unwrap: bool = False) -> str:
+def read_screen(
+    files: SessionFiles, *, scrollback: bool = False, ansi: bool = False, unwrap: bool = False, wake: bool = True
+) -> str:
+    """Without `wake`, an idle session is shown as its keeper saved it."""
     request = messages.Screen(scrollback=scrollback, ansi=ansi, unwrap=unwrap)
     status = files.stored_status()
     if status.pipe:
@@ -133,23 +136,24 @@ def read_screen(files: SessionFiles, *, scrollback: bool = False, ansi: bool = F
                 pieces.append(frame[1])
             return b"".join(pieces).decode()
 
-    text = with_keeper(files, ask)
+    text = with_keeper(files, ask) if wake or status.keeper_pid or not status.holder_pid else None
     return _read_saved(files, status.size, request) if text is None else text
 
 
 def _read_saved(files: SessionFiles, size: tuple[int, int], request: messages.Screen) -> str:
-    from dpty.screen import restore
-    from dpty.store.screen import GuardedScreen
+    from dpty.store.screen import Reader
+    from dpty.system.child import Child, Died
 
     lines = config.load().get(describe(files.home, files.id).kind, "scrollback_lines")
-    with GuardedScreen(files.folder, size, lines) as model:
-        model.load()
-        if isinstance(model.failure, StorageError | OSError):
-            raise model.failure
-        text: str | None = model.use(lambda screen: restore.text(screen, **vars(request)), None)
-        if text is None:
-            raise StorageError(f"cannot show that screen: {model.failure}; try dpty logs")
-        return text
+    for is_careful in (False, True):
+        try:
+            with closing(Child(Reader, files.folder.path, size, lines, is_careful)) as reader:
+                return str(reader.call("text", vars(request)))
+        except Died:
+            continue
+        except RuntimeError as error:
+            raise StorageError(f"cannot show that screen: {error}; try dpty logs") from None
+    raise StorageError("that screen crashes libghostty; try dpty logs")
 
 
 def last_lines(

@@ -11,7 +11,6 @@ from contextlib import ExitStack, closing
 from dpty import checks
 from dpty.api.feed import Feed, glance, segments, stored, stored_farewell
 from dpty.api.matching import FOUND, FOUND_AT_EDGE, MISSING, Search
-from dpty.api.matching import StreamMatcher as StreamMatcher
 from dpty.api.text import read_screen
 from dpty.errors import DptyError, Ended, InvalidInput, TimedOut
 from dpty.messages import Follow

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import signal
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ from typing import Any
 
 from dpty.api.client import DEFAULT_SIZE, Client
 from dpty.api.connection import Connection, Gone, connect
+from dpty.api.feed import await_restart, stored_farewell
 from dpty.api.results import describe
 from dpty.api.session import Session
 from dpty.api.text import read_screen
@@ -19,6 +21,8 @@ from dpty.messages import Attach, Farewell, Leave, Resize
 from dpty.screen import sequences
 from dpty.store import config, login, state, traits
 from dpty.system import terminal
+from dpty.system.title import set_title
+from dpty.values import replace
 
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
 _LEAVE_SECONDS = 5
@@ -56,7 +60,7 @@ def choose(client: Client, reference: str | None, create: bool) -> tuple[Session
 
 def _reopen_shell(files: state.SessionFiles) -> bool:
     """Otherwise one `exit` would leave `ssh HOST dpty attach -c main` with nothing to attach to, for good."""
-    if files.status().state in ("running", "lost") or files.record().kind != "shell":
+    if files.status().state in ("running", "lost", "hibernating") or files.record().kind != "shell":
         return False
     from dpty.api import lifecycle
 
@@ -71,11 +75,12 @@ def attach(session: Session, *, read_only: bool = False, is_new: bool = False) -
     if not status.pipe:
         require_terminal()
         _refuse_loop(files)
-    if status.state == "lost" and not read_only:
+    if status.state in ("lost", "hibernating") and not read_only:
         from dpty.api import lifecycle
 
         lifecycle.resume(files, only_if_lost=True, size=None if status.pipe else terminal.size(0))
         is_new = True
+    set_title("dpty", "attach", files.id)  # the words of `dpty new` might well be what a `pkill -f` is after
     if status.pipe:
         from dpty.console import pipe_attach
 
@@ -99,10 +104,9 @@ def attach(session: Session, *, read_only: bool = False, is_new: bool = False) -
 
 
 def _runs_again(files: state.SessionFiles) -> bool:
-    """`dpty restart` holds the session's lock from before its stop until after its start."""
     try:
-        with files.lock():
-            return files.status().state == "running"
+        await_restart(files, None)
+        return files.status().state == "running"
     except NotFound:
         return False
 
@@ -170,13 +174,21 @@ def _lend_terminal(
     handlers = {number: signal.signal(number, on_signal) for number in handled}
     farewell = Farewell(end="lost")
     try:
-        connection.send(
-            Attach(read_only=read_only, detach_key=detach_key, settings=saved, tty=device or "/dev/tty"), fd=fd
-        )
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, handled)
-        farewell = _await_farewell(connection, fd)
-    except Gone:
-        pass
+        request = Attach(read_only=read_only, detach_key=detach_key, settings=saved, tty=device or "/dev/tty")
+        while True:
+            connection.send(request, fd=fd)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, handled)
+            with connection, contextlib.suppress(Gone):
+                try:
+                    farewell = _await_farewell(connection, fd)
+                    break
+                finally:
+                    signal.pthread_sigmask(signal.SIG_BLOCK, handled)  # their handler writes to the connection
+            # The terminal stays as it is for the next keeper, and keys wait in it meanwhile.
+            if caught or not (successor := connect(files, upgrade=False)):
+                farewell = Farewell(end="detached") if caught else stored_farewell(files)
+                break
+            connection, request = successor, replace(request, returning="attach.returning" in successor.features)
     except (Conflict, InvalidInput):
         farewell = Farewell(end="refused", restored=True)  # it was never taken
         raise
@@ -193,6 +205,7 @@ def _lend_terminal(
                 pass
         terminal.restore(fd, saved)
         os.close(fd)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, handled)
     return farewell, caught[0] if caught else None
 
 
@@ -205,6 +218,9 @@ def _conclude(files: state.SessionFiles, farewell: Farewell, caught: int | None)
     if end == "lost":
         complain(f"{name} was interrupted; dpty attach {name} or dpty resume {name} starts it again")
         return 1
+    if end == "hibernating":
+        complain(f"{name} is hibernating; dpty attach {name} wakes it")
+        return 0
     fate = {"exited": f"exited with status {code}", "stopped": "was stopped"}
     complain(f"{name} {fate.get(end, f'kept ending ({end})')}; dpty resume {name} starts it again")
     return code or 0

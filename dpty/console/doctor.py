@@ -117,6 +117,11 @@ def _sessions(client: Client) -> Findings:
         faults = [*zip(infos, pool.map(lambda info: _fault_in(client, info), infos), strict=True)]
     yield from ((FAULT, f"session {info.name}: {fault}") for info, fault in faults if fault)
     yield from _lost(client, [info for info, fault in faults if info.status == "lost" and not fault])
+    if old := [info.name for info in infos if info.status == "running" and info.keeper_pid and not info.holder_pid]:
+        yield (
+            ADVICE,
+            f"sessions: dpty 0.2.0 started {', '.join(old)}; each needs one dpty restart to outlive its keeper",
+        )
     yield OK, f"sessions: {sum(info.status == 'running' for info in infos)} of {len(infos)} running"
 
 
@@ -150,7 +155,7 @@ def _fault_in(client: Client, info: SessionInfo) -> str | None:
         return None if info.command else info.problem
     try:
         files = state.SessionFiles(client.home, info.id)
-        if connection := connect(files):
+        if (info.keeper_pid or not info.holder_pid) and (connection := connect(files, upgrade=False)):  # wake nobody
             with connection:
                 if problem := connection.ask(messages.Status()).status.get("problem"):
                     return str(problem)

@@ -20,15 +20,17 @@ from prompt_toolkit.layout.processors import BeforeInput
 from dpty.api.client import Client
 from dpty.api.results import SessionInfo
 from dpty.api.session import Session
+from dpty.api.text import read_screen
 from dpty.checks import visible
 from dpty.console import attach, table
 from dpty.console.output import wants_colour
 from dpty.errors import DptyError
 from dpty.store import events
+from dpty.store.state import SessionFiles
 
 _HELP = "Enter attach   ^N new   ^R resume   ^K stop   ^X forget   Esc quit"
 _PREVIEW_SECONDS, _LIST_SECONDS = 0.3, 3.0  # events refresh the list at once, but a killed keeper sends none
-_ORDER = ("waiting", "idle", "working", "running", "lost", "restart-loop", "exited", "stopped")
+_ORDER = ("waiting", "idle", "working", "running", "hibernating", "lost", "restart-loop", "exited", "stopped")
 _FANCY_UNDERLINE = re.compile(r"\x1b\[(4:\d|58;[\d;]+)m")  # prompt_toolkit would print these as text
 
 
@@ -143,7 +145,7 @@ class Picker:
             self._create()
         elif chosen.pipe:
             self._message = f"{chosen.name} runs on pipes, and has no terminal to attach to"
-        elif chosen.status not in ("running", "lost"):
+        elif chosen.status not in ("running", "lost", "hibernating"):
             self._message = f"{chosen.name} has ended; ^R resumes it"
         else:
             self._app.exit(result=(Session(self._client.home, chosen.id), False))
@@ -187,8 +189,11 @@ class Picker:
         while self._is_showing.wait():
             chosen = self._chosen
             try:
-                if chosen and (chosen.status == "running" or self._preview[0] != chosen.id):
-                    self._preview = (chosen.id, Session(self._client.home, chosen.id).screen(ansi=wants_colour()))
+                if chosen and (chosen.keeper_pid or self._preview[0] != chosen.id):
+                    self._preview = (
+                        chosen.id,
+                        read_screen(SessionFiles(self._client.home, chosen.id), ansi=wants_colour(), wake=False),
+                    )
             except (DptyError, OSError) as error:
                 self._preview = (chosen.id if chosen else "", visible(str(error)))
             self._app.invalidate()

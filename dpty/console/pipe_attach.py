@@ -15,8 +15,8 @@ from collections import deque
 from collections.abc import Callable, Iterable
 
 from dpty.agents import line_protocols
-from dpty.api.connection import connect
-from dpty.api.feed import Feed, Framer, as_chunks, stored, stored_farewell
+from dpty.api.connection import Gone, connect
+from dpty.api.feed import Feed, Framer, as_chunks, stored, stored_farewell, with_keeper
 from dpty.console.output import complain
 from dpty.errors import Conflict, DptyError, Ended, Unreachable
 from dpty.messages import Farewell, Follow, Leave, Report, Send, Status
@@ -44,13 +44,15 @@ class Delivery:
         self.unread: deque[tuple[int, int]] = deque()  # (bytes queued up to a line's end, its place)
         self._live_from = 2**63
         self._owed: dict[int, bytes] = {}  # open requests that have yet to be delivered, by where each ends
-        self.has_lost = False
+        self.has_lost = self._has_begun = False
 
     def catch_up(self, feed: Feed) -> None:
         """With each open request, even one that was delivered before or that the journal no longer holds."""
         self._live_from = feed.first.at
         self._owed = {end: os.fsencode(line) for end, line in feed.first.requests}
-        self._repeat(self.place)
+        if not self._has_begun:
+            self._repeat(self.place)
+        self._has_begun, self._owed = True, {end: line for end, line in self._owed.items() if end > self.place}
         self.deliver(feed.catch_up(feed.first.at))
         self._repeat(feed.first.at)
 
@@ -122,7 +124,7 @@ class Sender:
     """Our stdin, on its way to the program. It has a connection of its own, on which the keeper can hold it back."""
 
     def __init__(self, files: SessionFiles, on_end: Callable[[], None]) -> None:
-        self._connection, self._on_end = connect(files), on_end
+        self._files, self._connection, self._on_end, self._serial = files, connect(files), on_end, 0
         self._woken, self._wake = os.pipe()
         self.has_lost = False
         self._thread = threading.Thread(target=self._run, daemon=True)
@@ -157,15 +159,19 @@ class Sender:
         """Returns once the keeper has dealt with each line. False if it has gone."""
         if not lines:
             return True
-        if connection := self._connection:
-            for line in lines:
-                connection.send(Send(quiet=True), line)
+        first, self._serial = self._serial + 1, self._serial + len(lines)
+        while connection := self._connection:
+            is_numbered = "send.serial" in connection.features  # so that the next keeper can skip those that went
+            for serial, line in enumerate(lines, first):
+                connection.send(Send(quiet=True, serial=serial * is_numbered), line)
             connection.send(Status())  # requests are served in order, so its reply follows every refusal
             while True:
                 try:
                     connection.receive(Report)
                     return True
-                except (Ended, Unreachable):
+                except (Ended, Unreachable) as ending:
+                    connection.peer.close()
+                    self._connection = connect(self._files) if is_numbered and isinstance(ending, Gone) else None
                     break
                 except DptyError as refusal:
                     self._lose(str(refusal))
@@ -178,31 +184,41 @@ class Sender:
 
 
 def attach(files: SessionFiles, read_only: bool) -> int:
-    delivery, connection = Delivery(files, saves=not read_only), connect(files)
-    leaving = threading.Lock()
+    delivery = Delivery(files, saves=not read_only)
+    is_leaving, sending = False, threading.Lock()
 
     def leave() -> None:
-        if connection and leaving.acquire(blocking=False):
-            with contextlib.suppress(OSError):  # the main thread has closed it
-                connection.send(Leave())
+        nonlocal is_leaving
+        is_leaving = True
+        with sending, contextlib.suppress(OSError):  # the main thread has closed it
+            if feed:
+                feed.connection.send(Leave())
 
     def leave_with_reader() -> None:
         streams.await_reader_gone(1)
         leave()
 
-    with connection or contextlib.nullcontext():
-        request = Follow(output=True, hold=not read_only, drive=not read_only)
-        feed = Feed(files, connection, delivery.place, request) if connection else None
-        sender = None if read_only else Sender(files, leave)
-        threading.Thread(target=leave_with_reader, daemon=True).start()
-        try:
-            if not feed:
+    request = Follow(output=True, hold=not read_only, drive=not read_only)
+    feed = with_keeper(files, lambda each: Feed(files, each, delivery.place, request))
+    sender = None if read_only else Sender(files, leave)
+    threading.Thread(target=leave_with_reader, daemon=True).start()
+    try:
+        if not feed:
+            delivery.deliver(stored(files, delivery.place))
+        news = _relay(feed, delivery) if feed else stored_farewell(files)
+        while feed and feed.was_cut_off:
+            feed.close()
+            if feed := with_keeper(files, lambda each: Feed(files, each, delivery.place, request)):
+                if is_leaving:
+                    leave()
+                news = _relay(feed, delivery)
+            else:
+                news = stored_farewell(files)
                 delivery.deliver(stored(files, delivery.place))
-            news = _relay(feed, delivery) if feed else stored_farewell(files)
-            delivery.finish()
-        finally:
-            if sender:
-                sender.finish()
+        delivery.finish()
+    finally:
+        if sender:
+            sender.finish()
     if news.end != "detached":
         complain(f"session {files.name()}: {'replaced by a new attach' if news.end == 'replaced' else news.end}")
     return 1 if news.end == "lost" else news.exit_code or int(delivery.has_lost or bool(sender and sender.has_lost))

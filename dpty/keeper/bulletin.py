@@ -25,9 +25,11 @@ def delay(before: Status, status: Status, since_last: float) -> float:
 
 
 class Bulletin:
-    def __init__(self, loop: Loop, derive: Callable[[], Status], on_news: Callable[[Status, Status], None]) -> None:
+    def __init__(
+        self, loop: Loop, last: Status, derive: Callable[[], Status], on_news: Callable[[Status, Status], None]
+    ) -> None:
         self._derive, self._on_news = derive, on_news
-        self._last, self._last_at = Status(), 0.0
+        self._last, self._last_at = last, 0.0
         self._timer = Timer(loop, self.review)
 
     def review(self) -> None:

@@ -15,27 +15,45 @@ if TYPE_CHECKING:
     from dpty.system.folder import Folder
 
 _WORTH_SAVING_BYTES = MIB  # less is quicker to replay than to save
+_WORTH_SAVING_RESIZES = 10  # each reflows the whole scrollback when it is replayed
 _SLOW_TO_PAINT_ROWS, _IDLE_INTERVAL = 2000, 30.0
 
 
 class Checkpoints:
-    """Every `screen` given must have been fed all of the journal."""
+    """Every `screen` given must have been fed all of the journal. The checkpoint and the journal share one cap."""
 
-    def __init__(self, folder: Folder, journal: Writer, max_bytes: int) -> None:
+    def __init__(self, folder: Folder, journal: Writer, max_bytes: int, last: saved_screen.Checkpoint) -> None:
         self._folder, self._journal, self._max_bytes = folder, journal, max_bytes
-        self._at = journal.end
+        self._at, self._resizes = last.at, 0
         self._exact_for: object = None
         self._next_in_flood = self._next_when_idle = 0.0
+        if stored := folder.stat(saved_screen.FILE):
+            journal.share_cap(min(stored.st_size, max_bytes // 2))
+
+    def vouch_for_saved(self) -> None:
+        """The last keeper saved the screen exactly as it is now."""
+        self._exact_for = self._moment()
 
     def current(self) -> bytes:
         """The restore sequence, or nothing if the screen has changed since."""
         return saved_screen.sequence(self._folder) if self._exact_for == self._moment() else b""
 
     def during_output(self, screen: Screen) -> None:
-        is_due = self._journal.end - self._at > max(self._max_bytes // 2, _WORTH_SAVING_BYTES)
+        is_due = self._journal.end - self._at > max(self._max_bytes // 4, _WORTH_SAVING_BYTES)
         if is_due and screen.terminal.between_sequences and (began := time.monotonic()) > self._next_in_flood:
             self.save(screen)
             self._next_in_flood = began + 50 * (time.monotonic() - began)  # at most 2% of a flood's time
+
+    def after_resize(self, screen: Screen) -> None:
+        self._resizes += 1
+        if self._resizes >= _WORTH_SAVING_RESIZES:
+            self.save(screen)
+
+    def for_next_keeper(self, screen: Screen) -> bytes:
+        """Saves it. Returns all of it if the cap has left no room on disk for that."""
+        if self._exact_for != self._moment():
+            self.save(screen)
+        return b"" if self._exact_for == self._moment() else b"".join(saved_screen.pieces(screen, self._journal, None))
 
     def when_idle(self, screen: Screen, *, attached: bool) -> bool:
         """Whether it saved."""
@@ -48,16 +66,19 @@ class Checkpoints:
         return True
 
     def save(self, screen: Screen) -> None:
-        self._at, self._exact_for = self._journal.end, None
-        lines = self._max_bytes // (4 * self._journal.size[0])  # a small cap must keep this small too
+        self._at, self._exact_for, self._resizes = self._journal.end, None, 0
+        lines = whole = screen.scrollback_lines
         try:
             if not self._max_bytes:
                 self._folder.remove(saved_screen.FILE)
                 return
-            saved_screen.save(self._folder, screen, self._journal, lines)
+            room = self._max_bytes // (2 if self._max_bytes > _WORTH_SAVING_BYTES else 5)
+            while (size := saved_screen.save(self._folder, screen, self._journal, lines, room)) is None:
+                lines = min(lines // 2, room // self._journal.size[0])
+            self._journal.share_cap(min(size, room))
         except Exception:  # the journal can stand in for it, and has its own report
             return
-        if lines >= screen.scrollback_lines:
+        if lines == whole:
             self._exact_for = self._moment()
 
     def _moment(self) -> object:

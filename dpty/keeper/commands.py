@@ -14,9 +14,12 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from dpty.keeper.hibernation import Hibernation
     from dpty.keeper.ledger import Ledger
     from dpty.keeper.mode import Mode
     from dpty.keeper.server import Peer
+    from dpty.keeper.succession import Succession
+    from dpty.keeper.supervisor import Supervisor
     from dpty.store.record import Status
 
 
@@ -26,12 +29,18 @@ class Commands:
         ledger: Ledger,
         mode: Mode,
         life: Life,
+        supervisor: Supervisor,
+        succession: Succession,
+        hibernation: Hibernation,
         status: Callable[[], Status],
-        farewell: Callable[[], messages.Farewell | None],
-        stop: Callable[[float, int], None],
     ) -> None:
         self._ledger, self._mode, self._relay, self._life = ledger, mode, mode.relay, life
-        self._status, self._farewell, self._stop = status, farewell, stop
+        self._supervisor, self._succession, self._hibernation, self._status = (
+            supervisor,
+            succession,
+            hibernation,
+            status,
+        )
 
     async def handle(self, peer: Peer, request: messages.Request[Any], body: bytes) -> None:
         match request:
@@ -69,9 +78,13 @@ class Commands:
                 await self._mode.requests.answer(request.id, ALLOW if request.allow else DENY, request.why, by)
                 await self._confirm(peer)
             case messages.Stop():
-                self._stop(checks.check_seconds(request.timeout), peer.pid)
+                self._supervisor.stop(checks.check_seconds(request.timeout), peer.pid)
             case messages.Release():
                 self._life.handle(Event.RELEASE)
+            case messages.Reload():
+                await self._succession.reload(peer, request)
+            case messages.Hibernate():
+                await self._hibernation.hibernate(force=request.force)
             case _:
                 raise NotImplementedError(request.op)
 
@@ -83,7 +96,7 @@ class Commands:
     async def _dismiss_if_ended(self, peer: Peer) -> None:
         if self._life.verdict:
             await self._ledger.saved()
-        if farewell := self._farewell():
+        if farewell := self._supervisor.farewell:
             self._dismiss(peer, "the session ended", farewell)
 
     def _dismiss(self, peer: Peer, reason: str, farewell: messages.Farewell | None) -> None:

@@ -9,22 +9,35 @@ from the relay. So a flood's batches are only journaled, and `_lag` counts the j
 see. It reads them back from the journal a piece at a time when the flood pauses, and all at once before any question,
 resize or batch whose queries are ours to answer.
 
-That only works while the journal still holds those bytes. So the lag never exceeds half of the journal's cap, there is
+That only works while the journal still holds those bytes. So the lag never exceeds a third of the cap, there is
 none at all under a cap so small that one batch could push unseen bytes out, and none after a failed write.
+
+Crashes
+-------
+
+Some output crashes libghostty, and with it this keeper. The next one loads the screen carefully, which steps over what
+did it, and saves a checkpoint so that nobody replays that. It stays careful for as long as more keeps coming.
 """
 
 from __future__ import annotations
+
+import time
+from functools import partial
 
 from dpty.keeper.checkpoints import Checkpoints
 from dpty.keeper.loop import Timer
 from dpty.keeper.recorder import BATCH_BYTES, BATCH_SECONDS, Recorder
 from dpty.limits import MIB
 from dpty.screen import sequences
-from dpty.screen.restore import restore, wipe
+from dpty.screen.careful import CarefulScreen
+from dpty.screen.ghostty import ScreenError
+from dpty.screen.restore import leave, restore, wipe
 from dpty.store import journal
+from dpty.store import screen as saved_screen
 from dpty.store import traits as saved_traits
-from dpty.store.screen import GuardedScreen, begin_run
+from dpty.store.screen import begin_run
 from dpty.system import libc
+from dpty.system.twin import steps_survived
 from dpty.values import TypeVar
 
 TYPE_CHECKING = False
@@ -35,52 +48,65 @@ if TYPE_CHECKING:
     from dpty.keeper.loop import Loop
     from dpty.keeper.recorder import OnRecorded
     from dpty.keeper.tasks import Future
+    from dpty.keeper.tether import Inheritance, Tether
     from dpty.screen.model import Screen
     from dpty.screen.traits import Traits
     from dpty.system.terminal import Size
 
 T = TypeVar("T")
 
-_MOST_LAG_BYTES, _SMALLEST_CAP_FOR_LAG, _CATCH_UP_BYTES = 32 * MIB, 2 * MIB, 512 * 1024
+_CAREFUL_SECONDS, _STUCK_SECONDS = 600.0, 30.0
+_MOST_LAG_BYTES, _SMALLEST_CAP_FOR_LAG, _CATCH_UP_BYTES = 32 * MIB, 4 * MIB, 512 * 1024
 _MOST_REDRAWN_BYTES, _MOST_REDRAWN_MARKS = 16 * MIB, 100  # the program waits while they are replayed
 _IDLE_SECONDS = 1.0
 _IDLE_WORK_BYTES = 32 * 1024  # less output than this is not worth compressing
 
 
 class Display(Recorder):
-    def __init__(self, loop: Loop, ledger: Ledger, size: Size, on_recorded: OnRecorded) -> None:
-        folder = ledger.files.folder
-        self._model = GuardedScreen(folder, size[:2], ledger.setting("scrollback_lines"))
-        # Output that crashed the last keeper would crash this one too.
-        super().__init__(loop, ledger, size[:2], 0 if ledger.follows_crash else self._model.load(), on_recorded)
-        self.size, self.traits = size, self._model.screen.traits
-        self.title = self._model.use(lambda screen: screen.title, None)
-        self._checkpoints = Checkpoints(folder, self._journal, self._max_bytes)
-        self._most_lag = min(self._max_bytes // 2, _MOST_LAG_BYTES) if self._max_bytes >= _SMALLEST_CAP_FOR_LAG else 0
+    def __init__(
+        self, loop: Loop, ledger: Ledger, tether: Tether, found: Inheritance, size: Size, on_recorded: OnRecorded
+    ) -> None:
+        folder, memo = ledger.files.folder, found.memo("state")
+        stored, in_memory = (
+            saved_screen.parse(folder.read(saved_screen.FILE)),
+            saved_screen.parse(found.memos.get("screen", b"")),
+        )
+        saved = in_memory if in_memory.painted and in_memory.at >= stored.at else stored
+        super().__init__(loop, ledger, tether, found, size[:2], saved.at, on_recorded)
+        self.size, self.traits, self.title = size, saved_traits.load(folder), ledger.found_status.title
+        self.is_faithful: bool = memo.get("is_faithful", True)  # or it may differ from what the program drew
+        self._screen = CarefulScreen(*size[:2], ledger.setting("scrollback_lines"), self.traits)
+        self._checkpoints = Checkpoints(folder, self._journal, self._max_bytes, stored)
+        self._loaded_to, self._careful_until, self._busy_since = 0, 0.0, 0.0
+        self._most_lag = min(self._max_bytes // 3, _MOST_LAG_BYTES) if self._max_bytes >= _SMALLEST_CAP_FOR_LAG else 0
         self._lag = 0
         self._tidied_at: int | None = None  # the journal's end when the scrollback was last compressed
         self._catch_up_timer, self._idle_timer = Timer(loop, self._catch_up_a_little), Timer(loop, self._on_idle)
+        self._worker.run(
+            partial(
+                self._load, saved, self.end, was_exact=bool(memo.get("left_for")) and saved is stored, is_first=not memo
+            )
+        )
+        self._idle_timer.start(_IDLE_SECONDS)
 
     @property
-    def is_faithful(self) -> bool:
-        """False once the model has failed, since it may then differ from what the program drew."""
-        return not self._model.failure
+    def is_stuck(self) -> bool:
+        return 0 < self._busy_since < time.monotonic() - _STUCK_SECONDS
 
     def ask(self, question: Callable[[Screen], T], otherwise: T, *, reads_history: bool = False) -> Future[T]:
         """Put a question to the up-to-date model, and again to its replacement if it fails."""
 
         def answer() -> T:
             self._show(b"", 0)
-            failures = self._model.failures
-            found = self._use(question, otherwise)
+            asked, found = self._screen, self._use(question, otherwise)
             self._tidied_at = None if reads_history else self._tidied_at
-            return self._use(question, otherwise) if self._model.failures > failures else found
+            return found if self._screen is asked else self._use(question, otherwise)
 
         return self._run(answer)
 
     def take_signals(self) -> list[tuple[str, str]]:
         """Safe while the worker is adding more."""
-        signals = self._model.screen.signals
+        signals = self._screen.signals
         return [signals.popleft() for _ in range(len(signals))]
 
     def resize(self, size: Size) -> Future[bytes]:
@@ -89,7 +115,10 @@ class Display(Recorder):
         self._run(lambda: self._show(b"", 0))
         if is_news:
             self.mark(size=size[:2])
-        return self.ask(lambda screen: screen.resize(*size), b"", reads_history=True)
+        report = self.ask(lambda screen: screen.resize(*size), b"", reads_history=True)
+        if is_news:
+            self.ask(self._checkpoints.after_resize, None)
+        return report
 
     def begin_run(self, why: str) -> Future[bytes]:
         """Note a restart. Gives what a terminal should be sent."""
@@ -122,6 +151,10 @@ class Display(Recorder):
     async def save(self) -> None:
         await self.ask(self._checkpoints.save, None)
         await super().save()
+
+    async def hand_over(self) -> None:
+        self._tether.remember("screen", await self.ask(self._checkpoints.for_next_keeper, b""))
+        await super().hand_over()
 
     def _run(self, job: Callable[[], T]) -> Future[T]:
         self.flush()
@@ -157,10 +190,15 @@ class Display(Recorder):
             return b""
         if not self._can_redraw():
             return None
-        self._model.redraw()
+        self._use(self._redraw, None)
         self._tidied_at = None
         self._use(self._checkpoints.save, None)  # the last one has the old widths
         return wiped + self._use(lambda screen: b"".join(restore(screen, 0)), b"")
+
+    def _redraw(self, old: Screen) -> None:
+        """Replay the whole journal under the present traits."""
+        self._screen, _ = self._replay(saved_screen.Checkpoint(), None, is_careful=False)
+        self._screen.signals = old.signals
 
     def _can_redraw(self) -> bool:
         folder, end = self._journal.folder, self._journal.end
@@ -170,8 +208,9 @@ class Display(Recorder):
 
     def _absorb(self, batch: bytes, answering: bool) -> bytes:
         may_lag = self._most_lag if len(batch) >= BATCH_BYTES else self._lag - _CATCH_UP_BYTES
+        fresh = batch[max(0, self._loaded_to - self._absorbed) :]  # the checkpoint may be from part way through it
         is_journaled = self._append(batch)
-        replies = self._show(batch, may_lag if is_journaled and not answering else 0)
+        replies = self._show(fresh, may_lag if is_journaled and not answering else 0)
         return replies if answering else b""
 
     def _show(self, batch: bytes, may_lag: int) -> bytes:
@@ -180,7 +219,7 @@ class Display(Recorder):
         end, may_lag = self._journal.end, max(0, may_lag)
         shown_to, goal = end - len(batch) - self._lag, end - (may_lag or len(batch))
         self._lag = 0
-        if shown_to == end or self._model.has_given_up:
+        if shown_to == end:
             return b""
 
         def show(screen: Screen) -> bytes:
@@ -194,17 +233,67 @@ class Display(Recorder):
 
         return self._use(show, b"", sound_to=shown_to)
 
+    def _load(self, saved: saved_screen.Checkpoint, end: int, *, was_exact: bool, is_first: bool) -> None:
+        # After a power cut the journal may end in output that no model has been shown.
+        is_suspect = self._ledger.follows_crash or (is_first and end > saved.at)
+        self._busy_since = time.monotonic()
+        try:
+            self._screen, self._loaded_to = self._replay(saved, end, is_careful=is_suspect)
+            if (
+                self._ledger.follows_crash
+                and steps_survived([lambda: [*restore(self._screen)], lambda: leave(self._screen)]) < 2
+            ):
+                raise ScreenError("libghostty crashes on drawing it")
+        except Exception as error:
+            self._fail(error, None)
+        finally:
+            self._busy_since = 0
+        if self._ledger.follows_crash:
+            self._careful_until = time.monotonic() + _CAREFUL_SECONDS
+        if was_exact and (saved.at, saved.marks) == (self._journal.end, self._journal.marks_at_end):
+            self._checkpoints.vouch_for_saved()
+        self.title = self._screen.title
+
+    def _replay(
+        self, saved: saved_screen.Checkpoint, end: int | None, *, is_careful: bool
+    ) -> tuple[CarefulScreen, int]:
+        old, folder = self._screen, self._ledger.files.folder
+        return saved_screen.load(
+            folder, saved, old.size, old.scrollback_lines, old.traits, end=end, is_careful=is_careful
+        )
+
     def _use(self, action: Callable[[Screen], T], otherwise: T, *, sound_to: int | None = None) -> T:
-        model, failures = self._model, self._model.failures
-        result = model.use(action, otherwise, sound_to=sound_to)
-        if model.failures > failures:
-            self._lag = 0
-            model.use(lambda screen: screen.resize(*self._journal.size), b"")
-            model.use(self._checkpoints.save, None)  # so that nobody replays what did it
-        if model.failure and "screen" not in self._ledger.problems:
-            problem = f"the screen model failed ({model.failure}), so the screen may be inexact"
-            self._loop.from_thread(self._ledger.report, "screen", problem)
-        return result
+        """An action that shows new output gives `sound_to`, the journal's offset before that output."""
+        screen = self._screen
+        self._busy_since = now = time.monotonic()
+        screen.is_careful = now < self._careful_until
+        try:
+            result = action(screen)
+            if screen.crashes_avoided and not self._lag and self._absorbed == self._journal.end:
+                screen.crashes_avoided, self._careful_until = 0, now + _CAREFUL_SECONDS
+                self._checkpoints.save(screen)
+            return result
+        except Exception as error:
+            self._fail(error, self._journal.end if sound_to is None else sound_to)
+            return otherwise
+        finally:
+            self._busy_since = 0
+
+    def _fail(self, error: Exception, sound_to: int | None) -> None:
+        """Go back to the screen as it was before whatever did it, or else to a blank one."""
+        old, folder = self._screen, self._ledger.files.folder
+        self.is_faithful, self._lag = False, 0
+        self._screen = CarefulScreen(*self._journal.size, old.scrollback_lines, old.traits)
+        try:
+            if sound_to is not None:
+                saved = saved_screen.parse(folder.read(saved_screen.FILE))
+                self._screen, _ = self._replay(saved, sound_to, is_careful=old.is_careful)
+                self._screen.resize(*self._journal.size)
+        except Exception:
+            self._screen = CarefulScreen(*self._journal.size, old.scrollback_lines, old.traits)
+        self._checkpoints.save(self._screen)  # so that nobody replays what did it
+        problem = f"the screen model failed ({error}), so the screen may be inexact"
+        self._loop.from_thread(self._ledger.report, "screen", problem)
 
     def _tidy(self, is_attached: bool) -> None:
         self._show(b"", 0)

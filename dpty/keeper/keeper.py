@@ -1,89 +1,151 @@
-"""A session's keeper: it puts the parts together, and carries out the actions of the table in `life`."""
+"""A session's keeper: it puts the parts together, and derives from them the status and the memo for the next keeper."""
 
 from __future__ import annotations
 
 import os
 import signal
-import time
 
-from dpty.errors import DptyError, LaunchFailed
-from dpty.keeper import life, relaunch
 from dpty.keeper.bulletin import Bulletin
 from dpty.keeper.commands import Commands
+from dpty.keeper.hibernation import Hibernation
+from dpty.keeper.launches import Launches
 from dpty.keeper.ledger import Ledger
-from dpty.keeper.life import Action, Event, Phase
+from dpty.keeper.life import Action, Event, Life, Phase
 from dpty.keeper.loop import Loop
 from dpty.keeper.repair import Repair
-from dpty.keeper.run import Run, describe_exit
+from dpty.keeper.run import Run
 from dpty.keeper.server import Server
-from dpty.keeper.tasks import Future, Turns, at_most, sleep, spawn
+from dpty.keeper.succession import Succession
+from dpty.keeper.supervisor import Course, Supervisor
+from dpty.keeper.tasks import spawn
+from dpty.keeper.tether import Inheritance, Tether
 from dpty.keeper.watch.notifier import Notifier
-from dpty.messages import Farewell
-from dpty.store.program import Program
 from dpty.store.record import Status
-from dpty.system.termination import Termination
+from dpty.values import Any, build
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Awaitable, Callable
-
     from dpty.keeper.mode import Mode
-    from dpty.messages import Order
-
-_REMAINS_SECONDS = 3.0
-_SHUTDOWN_SECONDS = 20.0  # as long as launchd waits; systemd waits longer
-_LAST_LOOK_SECONDS = 2.0  # an agent's files may be on a disk that hangs, and a stop must still end
-_RECOVERED_SECONDS = 60.0
-_CANNOT_EXECUTE = 127
+    from dpty.keeper.server import Peer
+    from dpty.messages import Order, Request
 
 
 class Keeper:
-    def __init__(self, order: Order, lock: int, mode: type[Mode]) -> None:
-        self._order = order
-        self.loop = loop = Loop(self._on_fault)
-        self.started: Future[DptyError | None] = Future(loop)  # with the reason, if the program could not be
-        self._life = life.Life(lambda actions, ticket: spawn(loop, self._perform(actions, ticket)))
-        self._bulletin = Bulletin(loop, self._status, self._on_news)
-        self._ledger = ledger = Ledger(loop, order, lock, self._on_change)
-        self._mode = mode(loop, ledger, self._life, order, self._on_change)
-        self._notifier = Notifier(loop, ledger, self._mode.relay)
-        commands = Commands(ledger, self._mode, self._life, self._status, self._farewell, self._stop)
-        self._server = Server(loop, ledger, commands.handle)
-        self._repair = Repair(loop, ledger, self._life, self._mode, self._server)
+    """The first of a session is given an `order`. Each later one has only what its holder hands it."""
 
-        self._program = Program.last_of(ledger.files)  # it may have outlived its keeper
-        self._window = life.RestartWindow()
-        self._plan: relaunch.Plan
-        self._run: Run | None = None
-        self._launch_error: DptyError | None = None
-        self._exit_code: int | None = None
-        self._notice: str | None = None
-        self._why = order.reason  # there is a new run
-        self._restarts, self._pause, self._launched_at = 0, 0.0, 0.0
-        self._has_failed, self._is_recovering = False, order.was_lost
-        self._stopping: Termination | None = None
-        self._collecting = Turns(loop)
+    def __init__(self, mode: type[Mode], found: Inheritance, order: Order | None) -> None:
+        self._found, self._memo = found, found.memo("state")
+        self._is_live = False  # until then the files are the launcher's, which puts them back if we fail
+        self.loop = loop = Loop(self._on_fault)
+        self._life = life = Life(self._on_phase)
+        self._tether = tether = Tether(loop, found, self._on_shutdown, self._on_change, self._is_healthy)
+        self._ledger = ledger = Ledger(loop, tether, found, order, self._on_change)
+        self._bulletin = Bulletin(loop, ledger.found_status, self._status, self._on_news)
+        self._mode = mode(loop, ledger, life, tether, found, order, self._on_change)
+        self._notifier = Notifier(loop, ledger, self._mode.relay)
+        self._server = server = Server(loop, ledger, tether, found, self._handle)
+        self._repair = Repair(loop, ledger, life, self._mode, server)
+        course = (
+            Course(
+                why=order.reason,
+                is_awaited=order.await_terminal,
+                notice=ledger.found_status.notice,
+                is_recovering=order.was_lost,
+            )
+            if order
+            else build(Course, self._memo["course"])
+        )
+        launches = Launches(ledger, self._memo.get("launches", {}))
+        self.supervisor = Supervisor(loop, life, course, launches, ledger, tether, self._mode, server, self._on_change)
+        self._hibernation = Hibernation(loop, ledger, life, self._mode, self._memo.get("hibernation", {}))
+        self._succession = Succession(
+            loop, ledger, life, tether, self._mode, server, self._notifier, self._hibernation, self._on_change
+        )
+        self._commands = Commands(
+            ledger, self._mode, life, self.supervisor, self._succession, self._hibernation, self._status
+        )
         for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
-            loop.on_signal(number, lambda: self._life.handle(Event.SHUTDOWN))
-        loop.on_signal(signal.SIGCHLD, self._on_child)
+            loop.on_signal(number, self._on_shutdown)
+        loop.on_signal(signal.SIGCHLD, self._notifier.reap)
 
     def start(self) -> None:
+        self._tether.declare_ready(self._ledger.setting("journal_max_bytes"))
+        self.supervisor.started.then(self._open)
         self._life.handle(Event.START)
 
-    # What the session looks like from outside
+    async def take_over(self) -> None:
+        found, memo, course = self._found, self._memo, self.supervisor.course
+        phase = Phase[memo["phase"]]
+        is_new_run = phase in (Phase.LAUNCHING, Phase.RUNNING) and found.program not in (0, course.pid)
+        run = None
+        if (is_new_run or not course.is_collected) and "output" in found.held:
+            run = Run.adopt(self._tether, found, found.program if is_new_run else course.pid)
+            self.supervisor.adopt(run)
+        await self._mode.recover(found, None if is_new_run else run)
+        self._notifier.recall(memo["notifier"])
+        self._tether.declare_ready(self._ledger.setting("journal_max_bytes"))
+        self._succession.on_arrival(memo)
+        self._life.take_over(phase, memo.get("verdict"), has_program=self.supervisor.run is not None)
+        if course.pid:
+            self._open()
+        else:  # the last keeper died before the first launch
+            self.supervisor.started.then(self._open)
+        if found.is_ending:
+            self._on_shutdown()
+
+    def _open(self) -> None:
+        if self.supervisor.course.pid:
+            self._server.open()
+            self._repair.watch()
+            self._succession.watch_for_idleness()
+            self._hibernation.review(self._status())
+
+    async def _handle(self, peer: Peer, request: Request[Any], body: bytes) -> None:
+        await self._commands.handle(peer, request, body)
+
+    def _on_phase(self, actions: tuple[Action, ...], ticket: int) -> None:
+        phase = self._life.phase
+        self._is_live = self._is_live or bool(self.supervisor.course.pid or phase is Phase.RUNNING)
+        self.loop.contain(self._on_change)
+        if phase in (Phase.LOOPED, Phase.RELAPSED):
+            self._notifier.notify("restart-loop", self._status())
+        spawn(self.loop, self.supervisor.perform(actions, ticket))
+
+    def _on_shutdown(self) -> None:
+        self._life.handle(Event.SHUTDOWN)
+
+    def _on_fault(self, error: Exception) -> None:
+        self._ledger.note_bug(error)
+
+    def _is_healthy(self) -> bool:
+        return not self._mode.recorder.is_stuck
+
+    def _on_change(self) -> None:
+        if self._is_live:
+            self._bulletin.review()
+            self._mode.tell_followers()
+        if self._life.phase is not Phase.NEW:
+            self._tether.remember("state", self._what_must_outlast_us())
+
+    def _what_must_outlast_us(self) -> dict[str, Any]:
+        life = {"phase": self._life.phase.name, "verdict": self._life.verdict, "course": vars(self.supervisor.course)}
+        others = {"hibernation": self._hibernation.memo(), "notifier": self._notifier.memo()}
+        others["launches"] = self.supervisor.launches.memo()
+        return life | others | self._succession.memo() | self._mode.memo()
 
     def _status(self) -> Status:
-        verdict, mode, run = self._life.verdict, self._mode, self._run
+        verdict, mode, run, course = self._life.verdict, self._mode, self.supervisor.run, self.supervisor.course
         is_interrupted = verdict == "lost" or self._life.phase is Phase.SHUTTING_DOWN
         driver, requests = None if verdict else mode.relay.driver, mode.requests.listed()
         return Status(
             state="running" if is_interrupted else verdict or "running",
             stopping=self._life.phase is Phase.STOPPING,
             pipe=self._ledger.record.pipe,
-            keeper_pid=os.getpid(),
+            holder_pid=self._tether.holder,
+            keeper_pid=None if self._succession.has_left else os.getpid(),
             pid=run.pid if run else None,
-            exit_code=None if is_interrupted else self._exit_code,
-            restarts=self._restarts,
+            exit_code=None if is_interrupted or run or verdict == "hibernating" else course.exit_code,
+            restarts=course.restarts,
             size=mode.size[:2],
             tty=run.ends.tty if run else None,
             attached=driver is not None,
@@ -93,193 +155,19 @@ class Keeper:
             foreground=mode.watcher.job_name,
             activity="waiting" if requests else mode.activity.shown,  # a hook can tell us before the agent does
             requests=requests,
-            notice=self._notice,
+            notice=self.supervisor.notice,
+            has_had_input=mode.relay.has_had_input,
             problem=self._ledger.problem,
-            input_at=mode.relay.input_at if verdict else None,
+            input_at=mode.relay.input_at if verdict or self._succession.has_left else None,
         )
-
-    def _farewell(self) -> Farewell | None:
-        verdict = self._life.verdict
-        return Farewell(end=verdict, exit_code=self._status().exit_code) if verdict else None
-
-    def _on_change(self) -> None:
-        if self._launched_at:  # until then the files are the launcher's, which puts them back if we fail
-            self._bulletin.review()
-            self._mode.tell_followers()
 
     def _on_news(self, before: Status, status: Status) -> None:
         # Each write replaces the file, so once the session is ending every one must be synced, or a power cut could
         # leave none. The first of a resume must be too, or it could leave the old verdict.
         is_ending = status.stopping or status.state != "running" or self._life.verdict is not None
-        self._ledger.save_status(status, sync=is_ending or bool(self._order.reason and not before.keeper_pid))
+        is_resumed = bool(self.supervisor.course.why) and not before.holder_pid
+        self._ledger.save_status(status, sync=is_ending or is_resumed)
         if status.activity != before.activity:
             self._ledger.event("activity", status.activity or "unknown", activity=status.activity)
         self._notifier.on_news(before, status)
-
-    # Events from outside
-
-    def _on_fault(self, error: Exception) -> None:
-        self._ledger.note_bug(error)
-
-    def _on_child(self) -> None:
-        self._notifier.reap()
-        if self._run and self._run.exit_code() is not None:
-            self._life.handle(Event.PROGRAM_ENDED)
-
-    def _stop(self, timeout: float, spare: int) -> None:
-        if self._stopping:
-            self._stopping.timeout = min(self._stopping.timeout, timeout)
-        else:
-            is_shell = self._ledger.record.kind == "shell"
-            self._stopping = Termination(self._program.remains, timeout, is_shell=is_shell, spare=spare)
-        self._life.handle(Event.STOP)
-
-    # The actions
-
-    async def _perform(self, actions: tuple[Action, ...], ticket: int) -> None:
-        outcome = Event.DONE
-        for action in actions:
-            if ticket != self._life.ticket:
-                return
-            try:
-                act: Callable[[], Awaitable[Event | None]] = getattr(self, f"_do_{action.name.lower()}")
-                outcome = await act() or Event.DONE
-            except Exception as error:
-                outcome = Event.FAILED
-                self._on_failure(action, error)
-        self._life.finish(ticket, outcome)
-
-    def _on_failure(self, action: Action, error: Exception) -> None:
-        is_launch = action in (Action.PREPARE, Action.LAUNCH)
-        if is_launch:
-            self._launch_error = error if isinstance(error, DptyError) else LaunchFailed(f"cannot start: {error}")
-        if not (is_launch and isinstance(error, DptyError | OSError)):
-            self._ledger.note_bug(error)
-
-    async def _do_end_remains(self) -> None:
-        if self._program.pid > 0:
-            is_shutdown = self._life.phase is Phase.SHUTTING_DOWN
-            find = self._program.remains_and_jobs if is_shutdown else self._program.remains
-            seconds = _SHUTDOWN_SECONDS if is_shutdown else _REMAINS_SECONDS
-            await self._terminate(Termination(find, seconds, is_shell=self._ledger.record.kind == "shell"))
-
-    async def _do_end_processes(self) -> None:
-        assert self._stopping
-        await self._terminate(self._stopping)
-
-    async def _terminate(self, termination: Termination) -> None:
-        ticket = self._life.ticket
-        self._mode.relay.stop_awaiting()
-        while ticket == self._life.ticket and (pause := termination.step()) is not None:
-            await sleep(self.loop, pause)
-
-    async def _do_pause(self) -> Event | None:
-        if not self._launched_at:
-            return None
-        await sleep(self.loop, self._pause)
-        # The policy may have been changed during the pause.
-        return None if life.wants_restart(self._ledger.record.restart, self._has_failed) else Event.FINISH
-
-    async def _do_prepare(self) -> None:
-        self._restarts += bool(self._launched_at)
-        self._plan = await relaunch.prepare(self._ledger)
-
-    async def _do_launch(self) -> None:
-        self._run = Run(self._plan, self._ledger, self._mode.open_ends())
-        self._program = Program.of_child(self._ledger.files, self._run.pid)
-
-    async def _do_connect(self) -> None:
-        assert self._run
-        run, launch, is_first = self._run, self._plan.launch, not self._launched_at
-        self._exit_code, self._notice, self._launched_at = None, launch.notice, time.monotonic()
-        if is_first and not self._notice:
-            self._notice = self._ledger.found_status.notice  # what the launcher had to say
-        reason = "; ".join(filter(None, (self._why, launch.notice)))
-        event = "restart" if not is_first else "resume" if self._why else "start"
-        try:
-            self._mode.connect(run, reason, is_prompted=launch.prompted)
-        finally:
-            self._on_change()
-            self._ledger.event(event, reason or "dpty new", pid=run.pid)
-            if is_first:
-                self._server.open()
-                self._repair.watch()
-                self._ledger.saved().then(lambda: self.started.set(None))
-
-    async def _do_collect(self) -> None:
-        async with self._collecting:
-            if (run := self._run) is None or (code := run.exit_code()) is None:
-                return
-            self._exit_code, self._has_failed = code, code != 0
-            try:
-                await at_most(self.loop, _LAST_LOOK_SECONDS, self._mode.watcher.last_look())
-                self._has_failed = code != 0 and not self._mode.was_quit(code)
-                await self._mode.disconnect()
-            finally:
-                self._run = None
-                run.close()
-            if self._life.phase is not Phase.SHUTTING_DOWN:
-                self._ledger.event("exit", describe_exit(code), exit_code=code)
-
-    async def _do_judge(self) -> Event:
-        if not self._launched_at:
-            return Event.REFUSE
-        now, record, error, self._launch_error = time.monotonic(), self._ledger.record, self._launch_error, None
-        if error:
-            self._exit_code, self._has_failed, self._notice = _CANNOT_EXECUTE, True, str(error)
-            self._ledger.event("exit", str(error), exit_code=_CANNOT_EXECUTE)
-        if self._mode.relay.has_had_input or now - self._launched_at > _RECOVERED_SECONDS:
-            self._is_recovering = False
-        # The status of a one-off command, or of a shell, is its own answer and no failure to come back.
-        comes_back = record.restart != "never" or bool(record.agent_session_id and record.kind != "shell")
-        verdict, self._pause = self._window.judge(
-            record.restart, now, has_failed=self._has_failed, is_recovering=self._is_recovering and comes_back
-        )
-        what_happened = str(error or describe_exit(self._exit_code or 0))
-        self._why = f"{what_happened}; restarted"
-        if verdict is Event.RELAPSE:
-            self._notice = f"it could not be brought back: {what_happened}; see dpty screen, then dpty resume"
-            self._ledger.event("lost", self._notice)
-        if verdict in (Event.RELAPSE, Event.GIVE_UP):
-            self._notifier.notify("restart-loop", self._status())
-        if verdict is Event.RETRY:
-            self._on_change()
-        return verdict
-
-    async def _do_freeze(self) -> None:
-        self._on_change()
-        by_choice = self._life.phase is Phase.STOPPING
-        await at_most(self.loop, _LAST_LOOK_SECONDS, self._mode.watcher.freeze(by_choice=by_choice))
-        await at_most(self.loop, _LAST_LOOK_SECONDS, self._ledger.saved())
-
-    async def _do_note_loss(self) -> None:
-        self._ledger.event("lost", "the keeper was told to end, as at a shutdown or logout")
-        await at_most(self.loop, _LAST_LOOK_SECONDS, self._mode.save())  # we may be killed while the program ends
-
-    async def _do_announce(self) -> None:
-        farewell = self._farewell()
-        assert farewell
-        self._on_change()
-        loop = f"{life.MOST_RESTARTS} restarts in {life.WINDOW_SECONDS} seconds"
-        if reason := {"stopped": "dpty stop", "restart-loop": loop}.get(farewell.end):
-            self._ledger.event(farewell.end, reason)
-        await self._ledger.saved()  # so that whoever hears of the end and then looks sees the same
-        self._mode.relay.dismiss_everyone(self._farewell() or Farewell(end="lost"))
-
-    async def _do_linger(self) -> None:
-        await sleep(self.loop, life.LINGER_SECONDS)
-
-    async def _do_close(self) -> None:
-        self._mode.watcher.forget_typed_agent()
-        await self._mode.save()
-        self._server.close()
-        await self._ledger.saved()
-        while any(not outlet.stalled for outlet in self.loop.backlogged):  # they get the last of the output
-            await sleep(self.loop, 0.02)
-
-    async def _do_report_refusal(self) -> None:
-        await self._ledger.saved()
-        self.started.set(self._launch_error)
-
-    async def _do_exit(self) -> None:
-        self.loop.running = False
+        self._hibernation.on_news(before, status)

@@ -1,10 +1,12 @@
-"""One keeper's launches: each plan in turn, and what to try instead when an agent will not start."""
+"""A session's launches: each plan in turn, and what to try instead when an agent will not start."""
 
 from __future__ import annotations
 
+from dpty.agents.base import Launch
 from dpty.keeper import relaunch
 from dpty.keeper.relaunch import Fallback, Plan
 from dpty.keeper.run import describe_exit
+from dpty.values import Any, replace
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -13,13 +15,30 @@ if TYPE_CHECKING:
 _AT_ONCE_SECONDS = 10.0  # long enough for a package runner on a busy machine
 
 
+def _frozen(value: Plan | Fallback | None) -> dict[str, Any] | None:
+    if value is None:
+        return None
+    return {name: vars(each) if isinstance(each, Launch) else each for name, each in vars(value).items()}
+
+
+def _thawed(kind: type, fields: dict[str, Any] | None) -> Any:
+    if fields is None:
+        return None
+    return kind(**fields | {name: Launch(**fields[name]) for name in ("launch", "bare") if fields.get(name)})
+
+
 class Launches:
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: Ledger, memo: dict[str, Any]) -> None:
         self._ledger = ledger
-        self._plan: Plan | None = None
-        self._fallback: Fallback | None = None
-        self._may_try_bare = True
-        self._was_prompt_sent = False  # when the run began
+        self._plan: Plan | None = _thawed(Plan, memo.get("plan"))
+        self._fallback: Fallback | None = _thawed(Fallback, memo.get("fallback"))
+        self._may_try_bare: bool = memo.get("may_try_bare", True)
+        self._was_prompt_sent: bool = memo.get("was_prompt_sent", False)  # when the run began
+
+    def memo(self) -> dict[str, Any]:
+        plan = self._plan and replace(self._plan, argv=[], env={})
+        kept = {"may_try_bare": self._may_try_bare, "was_prompt_sent": self._was_prompt_sent}
+        return kept | {"plan": _frozen(plan), "fallback": _frozen(self._fallback)}
 
     @property
     def is_falling_back(self) -> bool:

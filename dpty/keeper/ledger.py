@@ -14,34 +14,55 @@ from dpty.keeper.tasks import Future, Worker
 from dpty.store import crash_log, events, state
 from dpty.store.config import Config
 from dpty.store.record import Record, Status, dump_record
-from dpty.values import Any, TypeVar
+from dpty.system.folder import Folder
+from dpty.values import Any, Frozen, TypeVar
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
     from dpty.keeper.loop import Callback, Loop
+    from dpty.keeper.tether import Inheritance, Tether
     from dpty.messages import Order
 
 T = TypeVar("T")
 
 
+class Charter(Frozen):
+    """All that a keeper is told, or reads, at the start. Later keepers have it from the holder, so that they need
+    neither to parse the record nor to find the files still there."""
+
+    home: str
+    record: dict[str, Any]
+    config: dict[str, Any]
+    environment: dict[str, str]
+    typed_environment: dict[str, str]
+    token: str
+
+
 class Ledger:
-    def __init__(self, loop: Loop, order: Order, lock: int, on_problem: Callback) -> None:
-        self._loop, self._on_problem, self._disk = loop, on_problem, Worker(loop)
-        self._record, self._config = Record(**order.record), Config(order.config)
-        self.files = files = state.SessionFiles(order.home, self._record.id)
-        self.lock = lock
-        self.environment = files.environment()
-        self.typed_environment = files.environment(state.TYPED_ENVIRONMENT)
-        self.token = files.folder.read(state.TOKEN)
-        self.found_status = files.stored_status()  # as the launcher left it
-        self._status = self.found_status
-        self._saved_record = files.folder.read(state.RECORD)
+    def __init__(
+        self, loop: Loop, tether: Tether, found: Inheritance, order: Order | None, on_problem: Callback
+    ) -> None:
+        self._loop, self._tether, self._on_problem, self._disk = loop, tether, on_problem, Worker(loop)
+        self.files, charter = _begin(order) if order else _carry_on(found)
+        self._record, self._config = Record(**charter.record), Config(charter.config)
+        self.environment, self.typed_environment = charter.environment, charter.typed_environment
+        self.token, self._lock = os.fsencode(charter.token), found.held["lock"]
+        self._status = self.found_status = self.files.stored_status()  # as the launcher or the last keeper left it
+        self._saved_record = self.files.folder.read(state.RECORD)
         self.problems: dict[str, str] = {}
-        self.follows_crash = crash_log.begin(files.folder)
-        if self.follows_crash:
-            self.problems["crash"] = "the last keeper crashed, so the old screen was left out; see crash.old.log"
+        self.follows_crash = crash_log.begin(self.files.folder)
+        self.hold_files()
+        if order:
+            self._remember()
+        elif not found.memo("state").get("left_for"):  # its last changes may not have reached the disk
+            self.change(self._record)
+            self.change_typed_environment(self.typed_environment)
+
+    @property
+    def has_unsaved_changes(self) -> bool:
+        return bool(self._disk.unfinished or self.problems.keys() & {"record", "status", "journal"})
 
     @property
     def record(self) -> Record:
@@ -58,6 +79,7 @@ class Ledger:
         """The one way to change the record. Raises InvalidInput, and changes nothing, if it could never be stored."""
         data = dump_record(record)
         self._record = record
+        self._remember()
 
         def save() -> None:
             if data != self._saved_record:
@@ -68,7 +90,13 @@ class Ledger:
 
     def change_typed_environment(self, env: dict[str, str]) -> None:
         self.typed_environment = env
+        self._remember()
         self.attempt("environment", "cannot save the agent's environment", self._write_typed_environment)
+
+    def change_config(self, table: dict[str, Any]) -> None:
+        """For the next keeper. This one's parts have read what they need."""
+        self._config = Config(table)
+        self._remember()
 
     def save_status(self, status: Status, *, sync: bool) -> None:
         self._status = status
@@ -120,12 +148,20 @@ class Ledger:
         self._disk.run(lambda: crash_log.append(self.files.folder, error))
         self.report("bug", f"dpty hit a bug of its own ({error!r:.200}); see {crash_log.path(self.files.folder)}")
 
+    def lasting_folder(self) -> str | None:
+        """A short path to the session's folder that outlasts this keeper, where the system has such a thing."""
+        return self._tether.path_to("folder")
+
+    def hold_files(self) -> None:
+        self._tether.hold({"lock": self._lock, "folder": self.files.folder.fd})
+
     def rewrite(self) -> None:
         """On the disk's thread: put back whichever of our files have been deleted."""
         files, folder = self.files, self.files.folder
+        _put_back_folder(files)
         if not folder.stat(state.LOCK):
-            self.lock, old = files.take_keeper_lock(), self.lock
-            os.close(old)
+            os.dup2(lock := files.take_keeper_lock(), self._lock, inheritable=False)
+            os.close(lock)
         if not folder.stat(state.TOKEN):
             folder.replace(state.TOKEN, self.token, sync=True)
         if not folder.stat(state.ENVIRONMENT):
@@ -136,11 +172,48 @@ class Ledger:
         if not folder.stat(state.RECORD):
             files.save_record(self._record)
 
+    def _remember(self) -> None:
+        charter = Charter(
+            home=self.files.home,
+            record=vars(self._record),
+            config=self._config.table,
+            environment=self.environment,
+            typed_environment=self.typed_environment,
+            token=os.fsdecode(self.token),
+        )
+        self._tether.remember("charter", vars(charter))
+
     def _write_typed_environment(self) -> None:
         if self.typed_environment:
             self.files.save_environment(self.typed_environment, state.TYPED_ENVIRONMENT)
         else:
             self.files.folder.remove(state.TYPED_ENVIRONMENT)
+
+
+def _begin(order: Order) -> tuple[state.SessionFiles, Charter]:
+    files = state.SessionFiles(order.home, order.record["id"])
+    return files, Charter(
+        home=order.home,
+        record=order.record,
+        config=order.config,
+        environment=files.environment(),
+        typed_environment=files.environment(state.TYPED_ENVIRONMENT),
+        token=os.fsdecode(files.folder.read(state.TOKEN)),
+    )
+
+
+def _carry_on(found: Inheritance) -> tuple[state.SessionFiles, Charter]:
+    charter = Charter(**found.memo("charter"))
+    home, session_id = charter.home, charter.record["id"]
+    files = state.SessionFiles(home, session_id, Folder.held(found.held["folder"], f"{home}/keepers/{session_id}"))
+    if not os.fstat(files.folder.fd).st_nlink and os.path.isdir(os.path.dirname(home)):
+        _put_back_folder(files)
+    return files, charter
+
+
+def _put_back_folder(files: state.SessionFiles) -> None:
+    with state.keepers(files.home, create=True).child(files.id, create=True) as fresh:
+        os.dup2(fresh.fd, files.folder.fd, inheritable=False)
 
 
 def problem_with(what: str, job: Callable[[], object]) -> str | None:

@@ -19,6 +19,8 @@ Two rules follow, and the tests hold them under random events and faults:
 
 The usual round is CLEARING -> PAUSED -> PREPARING -> LAUNCHING -> RUNNING -> JUDGING, and then again or to an end.
 
+A keeper may die in any phase. Its holder keeps a memo of the phase, and the next keeper enters that phase afresh.
+
 The shutdown verdict
 --------------------
 
@@ -32,7 +34,7 @@ from __future__ import annotations
 
 from enum import Enum
 
-from dpty.errors import Ended
+from dpty.errors import Ended, Hibernating
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -54,20 +56,23 @@ class Phase(Enum):
     RUNNING = "running"
     JUDGING = "deciding what follows a run"
     STOPPING = "stopping"
+    HIBERNATING = "ending an idle agent"
     SHUTTING_DOWN = "shutting down"
     EXITED = "exited, and lingering"
     LOOPED = "in a restart loop, and lingering"
     STOPPED = "stopped"
+    HIBERNATED = "hibernating"
     LOST = "lost"
+    RELAPSED = "lost again"
     CLOSING = "closing"
     GONE = "gone"
 
 
 class Event(Enum):
     START = "start a program"
-    ADOPT = "take over a program that is already running"
     PROGRAM_ENDED = "the program ended"
     STOP = "dpty stop"
+    HIBERNATE = "the agent is idle, and may be ended"
     RELEASE = "a client wants the keeper gone"
     SHUTDOWN = "a shutdown or logout"
     DONE = "the phase's work is done"
@@ -89,6 +94,7 @@ class Action(Enum):
     JUDGE = "apply the policy"
     FREEZE = "take a last look at the agent, and save the status"
     END_PROCESSES = "end all that a stop ends"
+    KEEP_SCREEN = "ignore what the program prints as it ends"
     NOTE_LOSS = "record the shutdown, and save the screen"
     ANNOUNCE = "save the verdict, and tell every client"
     LINGER = "wait for a shutdown that may be under way"
@@ -104,9 +110,9 @@ _CLEARING: Step = (_P.CLEARING, (_A.END_REMAINS,))
 _RUNNING: Step = (_P.RUNNING, (_A.CONNECT,))
 _JUDGING: Step = (_P.JUDGING, (_A.COLLECT, _A.JUDGE))
 _EXITED: Step = (_P.EXITED, (_A.ANNOUNCE, _A.LINGER))
-_LOST: Step = (_P.LOST, (_A.ANNOUNCE,))
 _STOPPING: Step = (_P.STOPPING, (_A.FREEZE, _A.END_PROCESSES, _A.COLLECT))
 _SHUTTING_DOWN: Step = (_P.SHUTTING_DOWN, (_A.FREEZE, _A.NOTE_LOSS, _A.END_REMAINS, _A.COLLECT))
+_HIBERNATING: Step = (_P.HIBERNATING, (_A.KEEP_SCREEN, _A.FREEZE, _A.END_PROCESSES, _A.COLLECT))
 _CLOSING: Step = (_P.CLOSING, (_A.CLOSE,))
 _INTERRUPTIONS = {_E.STOP: _STOPPING, _E.SHUTDOWN: _SHUTTING_DOWN}
 
@@ -117,31 +123,36 @@ def _then(following: Step) -> dict[Event, Step]:
 
 _LINGERING = {**_then(_CLOSING), _E.STOP: _CLOSING, _E.RELEASE: _CLOSING, _E.SHUTDOWN: _SHUTTING_DOWN}
 TABLE: dict[Phase, dict[Event, Step]] = {
-    _P.NEW: {_E.START: _CLEARING, _E.ADOPT: _RUNNING},
+    _P.NEW: {_E.START: _CLEARING},
     _P.CLEARING: {**_then((_P.PAUSED, (_A.PAUSE,))), **_INTERRUPTIONS},
     _P.PAUSED: {**_then((_P.PREPARING, (_A.PREPARE,))), _E.FINISH: _EXITED, **_INTERRUPTIONS},
     _P.PREPARING: {_E.DONE: (_P.LAUNCHING, (_A.LAUNCH,)), _E.FAILED: _JUDGING, **_INTERRUPTIONS},
     _P.LAUNCHING: {_E.DONE: _RUNNING, _E.FAILED: _JUDGING, **_INTERRUPTIONS},
-    _P.RUNNING: {_E.PROGRAM_ENDED: _JUDGING, **_INTERRUPTIONS},
+    _P.RUNNING: {_E.PROGRAM_ENDED: _JUDGING, _E.HIBERNATE: _HIBERNATING, **_INTERRUPTIONS},
     _P.JUDGING: {
         **_then(_EXITED),
         _E.FINISH: _EXITED,
         _E.RETRY: _CLEARING,
         _E.GIVE_UP: (_P.LOOPED, (_A.ANNOUNCE, _A.LINGER)),
-        _E.RELAPSE: _LOST,
+        _E.RELAPSE: (_P.RELAPSED, (_A.ANNOUNCE,)),
         _E.REFUSE: (_P.GONE, (_A.REPORT_REFUSAL, _A.EXIT)),
         **_INTERRUPTIONS,
     },
     _P.STOPPING: _then((_P.STOPPED, (_A.ANNOUNCE,))),
-    _P.SHUTTING_DOWN: _then(_LOST),
+    _P.SHUTTING_DOWN: _then((_P.LOST, (_A.ANNOUNCE,))),
+    _P.HIBERNATING: {**_then((_P.HIBERNATED, (_A.ANNOUNCE,))), _E.STOP: _STOPPING},
     _P.EXITED: _LINGERING,
     _P.LOOPED: _LINGERING,
     _P.STOPPED: _then(_CLOSING),
+    _P.HIBERNATED: _then(_CLOSING),
     _P.LOST: _then(_CLOSING),
+    _P.RELAPSED: _then(_CLOSING),
     _P.CLOSING: _then((_P.GONE, (_A.EXIT,))),
     _P.GONE: {},
 }
 _VERDICTS = {_P.EXITED: "exited", _P.LOOPED: "restart-loop", _P.STOPPED: "stopped", _P.LOST: "lost"}
+_VERDICTS |= {_P.HIBERNATED: "hibernating", _P.RELAPSED: "lost"}
+_WORK = {phase: actions for row in TABLE.values() for phase, actions in row.values()} | {_P.GONE: (_A.EXIT,)}
 
 
 def step(phase: Phase, event: Event) -> Step:
@@ -165,11 +176,20 @@ class Life:
             self.ticket += 1
             self._begin(actions, self.ticket)
 
+    def take_over(self, phase: Phase, verdict: str | None, *, has_program: bool) -> None:
+        """Go on from the phase that the last keeper was in, by doing its work again."""
+        if phase in (Phase.LAUNCHING, Phase.RUNNING):  # it may have died on either side of the launch
+            phase = Phase.RUNNING if has_program else Phase.PREPARING
+        self.phase, self.verdict, self.ticket = phase, verdict, self.ticket + 1
+        self._begin(_WORK[phase], self.ticket)
+
     def finish(self, ticket: int, outcome: Event) -> None:
         if ticket == self.ticket:
             self.handle(outcome)
 
     def require_running(self, name: str) -> None:
+        if self.phase is Phase.HIBERNATING or self.verdict == "hibernating":
+            raise Hibernating(f"session {name} is hibernating; wake it with dpty resume")
         if self.verdict or self.phase is Phase.SHUTTING_DOWN:
             raise Ended(f"session {name} has ended; start it again with dpty resume")
 
@@ -179,16 +199,16 @@ def wants_restart(policy: str, has_failed: bool) -> bool:
 
 
 class RestartWindow:
-    def __init__(self) -> None:
-        self._restarts: list[float] = []
+    def __init__(self, restarts: tuple[float, ...] = ()) -> None:
+        self.restarts = restarts  # when each was
 
     def admit(self, now: float) -> float | None:
         """Seconds to pause before the restart, or None if it would be one too many."""
-        self._restarts = [then for then in self._restarts if now - then < WINDOW_SECONDS]
-        if len(self._restarts) >= MOST_RESTARTS:
+        self.restarts = tuple(then for then in self.restarts if now - then < WINDOW_SECONDS)
+        if len(self.restarts) >= MOST_RESTARTS:
             return None
-        pause = _PAUSES[len(self._restarts)]
-        self._restarts.append(now + pause)
+        pause = _PAUSES[len(self.restarts)]
+        self.restarts += (now + pause,)
         return pause
 
     def judge(self, policy: str, now: float, *, has_failed: bool, is_recovering: bool) -> tuple[Event, float]:

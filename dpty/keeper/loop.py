@@ -141,8 +141,16 @@ class Outlet:
             self.size += len(data) - written
             self._on_change()
 
+    @property
+    def backlog(self) -> bytes:
+        return b"".join(self._backlog)
+
     def replace_backlog(self, data: bytes) -> None:
         self._backlog, self.size = deque([memoryview(data)]), len(data)
+
+    def discard(self) -> None:
+        """Drop the backlog, and go on."""
+        self._settle()
 
     def close(self) -> None:
         self._settle()

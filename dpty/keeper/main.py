@@ -1,4 +1,4 @@
-"""A keeper's start: take the order from the launcher on stdin, run the program, report back."""
+"""A keeper's start. On its stdin is the launcher, with an order, or the holder, with a session to take over."""
 
 from __future__ import annotations
 
@@ -8,15 +8,32 @@ import signal
 
 from dpty import messages, protocol
 from dpty.errors import DptyError, LaunchFailed
+from dpty.keeper import tether
 from dpty.keeper.keeper import Keeper
 from dpty.keeper.mode import Mode
+from dpty.keeper.tasks import spawn
+from dpty.store import crash_log
 from dpty.system import sockets
+from dpty.system.folder import Folder
+from dpty.system.title import set_title
 from dpty.values import Frozen, build
 
+_REHEARSAL_SECONDS = 20
 
-def main(mode: type[Mode]) -> None:
-    launcher = _take_stdin()
 
+def run(mode: type[Mode], session_id: str, role: str) -> None:
+    set_title("dpty-keeper", session_id)
+    if role == "rehearse":
+        signal.alarm(_REHEARSAL_SECONDS)
+        mode.rehearse()
+    elif keeper := _launch(mode, _take_stdin()) if role == "launch" else _take_over(mode, _take_stdin()):
+        gc.freeze()
+        gc.enable()
+        keeper.loop.run()
+    os._exit(0)
+
+
+def _launch(mode: type[Mode], launcher: sockets.Socket) -> Keeper | None:
     def tell(message: Frozen) -> None:
         try:
             launcher.sendall(protocol.encode(messages.header_of(message)))
@@ -28,33 +45,54 @@ def main(mode: type[Mode]) -> None:
         launcher.close()
         os.dup2(0, 2)  # the launcher read our stderr in case we could not start
 
+    found = tether.start_holder()
     tell(messages.Booted(keeper=os.getpid()))
     try:
-        keeper = Keeper(*_read_order(launcher), mode)
+        order, found.held["lock"] = _read_order(launcher)
+        keeper = Keeper(mode, found, order)
     except EOFError:
-        return  # the launcher found a reason not to go on
+        return None  # the launcher found a reason not to go on
     except (DptyError, OSError) as error:
         report(error if isinstance(error, DptyError) else LaunchFailed(str(error)))
-        return
-    keeper.started.then(lambda: report(keeper.started.result()))
-    gc.freeze()
-    gc.enable()
+        return None
+    keeper.supervisor.started.then(lambda: report(keeper.supervisor.started.result()))
     keeper.start()
-    keeper.loop.run()
-    os._exit(0)
+    return keeper
+
+
+def _take_over(mode: type[Mode], holder: sockets.Socket) -> Keeper:
+    """A failure here ends the process, and the holder tries again after a pause."""
+    found = tether.inherit(holder)
+
+    def give_up(error: Exception) -> None:
+        crash_log.append(Folder.held(found.held["folder"], ""), error)
+        os._exit(1)
+
+    async def take_over() -> None:
+        try:
+            await keeper.take_over()
+        except Exception as error:
+            give_up(error)
+
+    try:
+        keeper = Keeper(mode, found, None)
+    except Exception as error:
+        give_up(error)
+    spawn(keeper.loop, take_over())
+    return keeper
 
 
 def _take_stdin() -> sockets.Socket:
     """Let go of everything inherited: a caller may be waiting for one of its pipes to close."""
     os.closerange(3, min(os.sysconf("SC_OPEN_MAX"), 1 << 20))
-    launcher = sockets.Socket(fileno=os.dup(0))
+    starter = sockets.Socket(fileno=os.dup(0))
     null = os.open(os.devnull, os.O_RDWR)
     os.dup2(null, 0)
     os.dup2(null, 1)
     os.close(null)
     os.chdir("/")
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    return launcher
+    return starter
 
 
 def _read_order(launcher: sockets.Socket) -> tuple[messages.Order, int]:

@@ -10,6 +10,7 @@ from dpty.keeper.relay import Relay
 from dpty.keeper.watch.activity import Activity
 from dpty.keeper.watch.requests import Requests
 from dpty.keeper.watch.watcher import Watcher
+from dpty.values import Any
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from dpty.keeper.recorder import Recorder
     from dpty.keeper.run import Ends, Run
     from dpty.keeper.server import Peer
+    from dpty.keeper.tether import Inheritance, Tether
     from dpty.keeper.watch.sight import Sight, View
     from dpty.store.journal import Entry
     from dpty.system.terminal import Size
@@ -27,9 +29,20 @@ if TYPE_CHECKING:
 class Mode:
     """`on_change` is called after anything that the session's status is derived from may have changed."""
 
-    def __init__(self, loop: Loop, ledger: Ledger, life: Life, order: messages.Order, on_change: Callback) -> None:
+    def __init__(
+        self,
+        loop: Loop,
+        ledger: Ledger,
+        life: Life,
+        tether: Tether,
+        found: Inheritance,
+        order: messages.Order | None,
+        on_change: Callback,
+    ) -> None:
         self._loop, self._ledger, self._life, self._on_change = loop, ledger, life, on_change
-        self.recorder = self._make_recorder(order.size or (*ledger.found_status.size, 0, 0))
+        self._recalled = found.memo("state")
+        size = order.size if order else tuple(self._recalled["size"])
+        self.recorder = self._make_recorder(tether, found, size or (*ledger.found_status.size, 0, 0))
         self.relay = Relay(loop, ledger, self.recorder, self._on_attachment)
         self.activity = Activity(loop, on_change)
         self.requests = Requests(loop, ledger, self.relay, on_change)
@@ -42,6 +55,36 @@ class Mode:
     @property
     def title(self) -> str | None:
         return None
+
+    # From one keeper to the next
+
+    @staticmethod
+    def rehearse() -> None:
+        """Raises if this installation could not serve such a session."""
+
+    def memo(self) -> dict[str, Any]:
+        driver = self.relay.driver
+        return {
+            "size": self.size,
+            "driver": driver.peer.pid if driver else None,
+            "relay": self.relay.memo(with_keys=bool(self.watcher.agent or self.requests.open)),
+            "activity": self.activity.memo(),
+            "requests": self.requests.memo(),
+            "watcher": self.watcher.memo(),
+        }
+
+    async def recover(self, found: Inheritance, run: Run | None) -> None:
+        """Go on from where the last keeper was. `run` is the one that it was relaying."""
+        memo = self._recalled
+        self.activity.recall(memo["activity"])
+        if run:
+            self.relay.connect(run)
+            self.watcher.adopt(run, memo["watcher"])
+        self.relay.recall(memo["relay"])
+
+    async def hand_over(self) -> None:
+        await self.recorder.hand_over()
+        await self.watcher.look()
 
     # The program
 
@@ -108,7 +151,7 @@ class Mode:
 
     # From the parts
 
-    def _make_recorder(self, size: Size) -> Recorder:
+    def _make_recorder(self, tether: Tether, found: Inheritance, size: Size) -> Recorder:
         raise NotImplementedError
 
     def _on_recorded(self, entry: Entry, replies: bytes) -> None:

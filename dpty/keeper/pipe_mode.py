@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from dpty import messages
+from dpty import limits, messages
 from dpty.agents import line_protocols
 from dpty.errors import Conflict, InvalidInput, TimedOut
 from dpty.keeper.mode import Mode
@@ -16,6 +16,7 @@ from dpty.keeper.watch.line_watcher import LineWatcher
 from dpty.keeper.watch.sight import View
 from dpty.store import journal
 from dpty.system import streams
+from dpty.values import Any
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from dpty.keeper.life import Life
     from dpty.keeper.loop import Callback, Loop
     from dpty.keeper.server import Peer
+    from dpty.keeper.tether import Inheritance, Tether
     from dpty.system.folder import Folder
     from dpty.system.terminal import Size
 
@@ -33,23 +35,62 @@ _FIRST_CHECK, _LAST_CHECK = 0.001, 0.05
 _EXITING_SECONDS = 5.0  # for a program that has closed its input to turn out to be ending
 
 
-def _ends_mid_line(folder: Folder) -> bool:
-    end = max((stop for start, stop in journal.segments(folder) if stop > start), default=0)
-    return end > 0 and not any(entry.data == b"\n" for entry in journal.read(folder, end - 1, end))
+def _last_line(session: Folder, end: int) -> bytes:
+    """As much of a line as the journal has before this offset."""
+    folder, reach = session.child(journal.OUTPUT), 4096
+    while True:
+        data = b"".join(entry.data for entry in journal.read(folder, max(0, end - reach), end))
+        if b"\n" in data or reach > min(end, limits.INPUT_BYTES):
+            return data.rpartition(b"\n")[2]
+        reach *= 16
 
 
 class PipeMode(Mode):
-    def __init__(self, loop: Loop, ledger: Ledger, life: Life, order: messages.Order, on_change: Callback) -> None:
-        super().__init__(loop, ledger, life, order, on_change)
-        self._lines = LineWatcher(self.relay, self.activity, self.requests)
+    def __init__(
+        self,
+        loop: Loop,
+        ledger: Ledger,
+        life: Life,
+        tether: Tether,
+        found: Inheritance,
+        order: messages.Order | None,
+        on_change: Callback,
+    ) -> None:
+        super().__init__(loop, ledger, life, tether, found, order, on_change)
+        self._lines = LineWatcher(self.relay, self.activity, self.requests, on_change)
         folder = ledger.files.folder.child(journal.STDERR, create=True)
         self._stderr = journal.Writer(folder, ledger.setting("journal_max_bytes") // 8, _SIZE[:2])
-        self._was_cut_off = _ends_mid_line(ledger.files.folder.child(journal.OUTPUT))  # by the last keeper's death
+        self._was_cut_off = bool(order and _last_line(ledger.files.folder, self.recorder.end))  # by a power cut
+        self._is_leaving = False
         self._left_input = 0  # bytes that the last run never read
 
     @property
     def size(self) -> Size:
         return _SIZE
+
+    def memo(self) -> dict[str, Any]:
+        return super().memo() | {"lines": self._lines.memo()}
+
+    async def recover(self, found: Inheritance, run: Run | None) -> None:
+        memo, end, files = self._recalled, self.recorder.end, self._ledger.files
+        unfinished = await self._ledger.on_disk(lambda: _last_line(files.folder, end))
+        self.requests.recall(memo["requests"], self._lines.recall(memo["lines"], unfinished))
+        await self.recorder.recover(found, answering=False)
+        await super().recover(found, run)
+        await self._ledger.attempt(
+            "stderr", "cannot journal stderr", lambda: self._stderr.append(found.taken["errors"][1])
+        )
+        if run:
+            self._listen_to_errors(run)
+            if self.recorder.spool.sending[1] % 2:  # the last keeper may have written only part of a line
+                self.relay.inlet.write(b"\n")
+
+    async def hand_over(self) -> None:
+        if self.relay.run and self.relay.run.ends.errors is not None:
+            self._is_leaving = True
+            self._loop.forget(self.relay.run.ends.errors)
+        await super().hand_over()
+        await self._ledger.attempt("stderr", "cannot sync stderr", self._stderr.sync)
 
     def open_ends(self) -> Ends:
         (stdin, to_stdin), (from_stdout, stdout), (from_stderr, stderr) = os.pipe(), os.pipe(), os.pipe()
@@ -103,19 +144,24 @@ class PipeMode(Mode):
         if request.keys or not request.enter:
             raise InvalidInput("a pipe session takes whole lines, not keys; send text alone")
         self._life.require_running(self._ledger.record.name)
+        sender, progress = self.recorder.spool.sending
+        if request.serial and sender == peer.pid and 2 * request.serial - 1 <= progress:  # sent to the last keeper too
+            if 2 * request.serial - 1 == progress:
+                raise Conflict("the keeper ended while passing a line on, so the program may not have had all of it")
+            return
         self.relay.note_input()
         lines = body.split(b"\n")
         for at, line in enumerate(lines):
             try:
-                await self._send_line(peer, line, is_patient=request.quiet)
+                await self._send_line(peer, line, request)
             except (Conflict, TimedOut) as error:
                 if len(lines) == 1:
                     raise
                 raise type(error)(f"line {at + 1} of {len(lines)}: {error} (later lines were not sent)") from None
 
-    async def _send_line(self, peer: Peer, line: bytes, *, is_patient: bool) -> None:
+    async def _send_line(self, peer: Peer, line: bytes, sent: messages.Send) -> None:
         """Holds the sender until the line is in the program's pipe."""
-        relay, message, by = self.relay, line_protocols.parse(line), None
+        relay, message, by, is_patient = self.relay, line_protocols.parse(line), None, sent.quiet
         if request := self._lines.request_answered_in(message):
             by = await self.requests.vouch_for(peer)
         await self._hold(peer, is_patient, lambda: not (relay.inlet.size or relay.inlet.broken), "it was not sent")
@@ -123,16 +169,22 @@ class PipeMode(Mode):
         if self._lines.request_answered_in(message) != request:
             raise Conflict("the request is no longer open, so its answer was dropped")
         inlet, run = relay.inlet, relay.run
+        self._note_sending(peer, sent, is_done=False)
         inlet.write(line + b"\n")
         if inlet.broken:  # the program has just ended, and none of it went
-            await self._send_line(peer, line, is_patient=is_patient)
+            await self._send_line(peer, line, sent)
             return
         self._lines.on_sent(message, by)
         await self._hold(
             peer, is_patient, lambda: not inlet.size, "the rest of the line is queued; do not send it again"
         )
+        self._note_sending(peer, sent, is_done=True)
         if inlet.broken and run and (streams.untaken(run.ends.input) != 0 if relay.run is run else self._left_input):
             raise Conflict("the program stopped reading part of the way through a line; send it again")
+
+    def _note_sending(self, peer: Peer, sent: messages.Send, *, is_done: bool) -> None:
+        if sent.serial:
+            self.recorder.spool.note_sending(peer.pid, 2 * sent.serial - (not is_done))
 
     async def _hold(self, peer: Peer, is_patient: bool, is_over: Callable[[], bool], outcome: str) -> None:
         relay, progress, pause = self.relay, Progress(), _FIRST_CHECK
@@ -157,8 +209,8 @@ class PipeMode(Mode):
             if self.relay.driver:
                 self.relay.driver.peer.refuse(Conflict(f"{loss}; send them again"))
 
-    def _make_recorder(self, size: Size) -> Recorder:
-        return Recorder(self._loop, self._ledger, _SIZE[:2], 0, self._on_recorded)
+    def _make_recorder(self, tether: Tether, found: Inheritance, size: Size) -> Recorder:
+        return Recorder(self._loop, self._ledger, tether, found, _SIZE[:2], 0, self._on_recorded)
 
     def _on_recorded(self, entry: journal.Entry, replies: bytes) -> None:
         self._lines.on_output(entry)
@@ -168,7 +220,7 @@ class PipeMode(Mode):
         return View()
 
     def _listen_to_errors(self, run: Run) -> None:
-        if self.relay.run is run and run.ends.errors is not None:
+        if self.relay.run is run and run.ends.errors is not None and not self._is_leaving:
             self._loop.readers[run.ends.errors] = lambda: self._read_errors(run)
 
     def _read_errors(self, run: Run) -> None:

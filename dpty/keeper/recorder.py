@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dpty.keeper.ledger import Ledger, problem_with
 from dpty.keeper.loop import Loop, Timer
+from dpty.keeper.spool import UNKNOWN, Spool
 from dpty.keeper.tasks import Future, Worker
 from dpty.store import journal, readers
 
@@ -11,11 +12,13 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from dpty.keeper.tether import Inheritance, Tether
+
     OnRecorded = Callable[[journal.Entry, bytes], object]  # with any replies that the program is owed
 
 BATCH_BYTES = 128 * 1024
 BATCH_SECONDS, _QUERY_SECONDS = 0.025, 0.002
-_QUEUED_BYTES = 512 * 1024  # with `BATCH_SECONDS`, what a killed keeper can lose
+_QUEUED_BYTES = 512 * 1024  # well within the spool
 _SYNC_SECONDS = 1.0
 
 
@@ -23,15 +26,30 @@ class Recorder:
     """The worker's thread owns the journal. Its jobs run in the order of the output, so each sees all that came
     before it was asked for and nothing after."""
 
-    def __init__(self, loop: Loop, ledger: Ledger, size: tuple[int, int], floor: int, on_recorded: OnRecorded) -> None:
-        self._loop, self._ledger, self._on_recorded = loop, ledger, on_recorded
+    def __init__(
+        self,
+        loop: Loop,
+        ledger: Ledger,
+        tether: Tether,
+        found: Inheritance,
+        size: tuple[int, int],
+        floor: int,
+        on_recorded: OnRecorded,
+    ) -> None:
+        self._loop, self._ledger, self._tether, self._on_recorded = loop, ledger, tether, on_recorded
+        self.spool = spool = Spool(found.held.get("spool"))
         self._worker, self._syncer = Worker(loop), Worker(loop)  # a sync can take seconds
         self._max_bytes, folder = ledger.setting("journal_max_bytes"), ledger.files.folder
-        floor = max(floor, readers.furthest(folder))
+        floor = max(floor, readers.furthest(folder), spool.recorded or 0)
         if not self._max_bytes:
             readers.remove_screens(folder)
         self._journal = journal.Writer(folder.child(journal.OUTPUT, create=True), self._max_bytes, size, floor)
-        self.end = self._journal.end  # of what has been reported to `on_recorded`
+        if spool.recorded is None:
+            spool.start_at(self._journal.end)
+            spool.note_recorded(self._journal.end)
+        tether.hold({"spool": spool.fd})
+        self.end = self._journal.end if spool.recorded is None else spool.recorded  # as reported to `on_recorded`
+        self._absorbed = self.end  # the same on the worker's side
         self._pending: list[bytes] = []
         self._pending_bytes = self._queued_bytes = 0
         self._answering = False
@@ -46,8 +64,44 @@ class Recorder:
         """The offset that the program's next byte will have."""
         return self.end + self._queued_bytes + self._pending_bytes
 
+    @property
+    def is_stuck(self) -> bool:
+        """Only a new keeper could help."""
+        return False
+
+    async def recover(self, found: Inheritance, answering: bool) -> bytes | None:
+        """Record what the last keeper had read and not dealt with, and what the holder has taken since.
+
+        Returns the output that its terminal has yet to see, if that is known.
+        """
+        start, (dropped, taken) = self.end, found.taken["output"]
+        taken_at = found.memo("taken").get("at")  # if a keeper has died doing this
+        rest = self.spool.since(start, taken_at)
+        taken_at, behind = start + len(rest) if taken_at is None else taken_at, self.spool.behind
+        unseen = self.spool.since(taken_at - behind, taken_at) if 0 <= behind < _QUEUED_BYTES and not dropped else None
+        if taken:
+            self._tether.remember("taken", {"at": taken_at})
+            self.spool.note_behind(UNKNOWN)
+        if dropped and start < taken_at + dropped:  # a gap, and a whole journal's worth after it
+            self.end = self._absorbed = taken_at + dropped
+            self._journal.end, rest = max(self._journal.end, self.end), b""
+        self._queue(rest + taken[max(0, self.end - taken_at - dropped) :], answering)
+        if taken:
+            await self.settled()
+        self.spool.start_at(self.head)
+        return unseen + taken if unseen is not None and len(unseen) == behind else None
+
     def record(self, data: bytes, answering: bool) -> None:
         """`answering`: no terminal saw this output, so its queries are ours to answer."""
+        self.spool.write(data)
+        self._queue(data, answering)
+
+    def draw(self, pipe: int, most: int) -> bytes:
+        """Read a pipe and record that, in a way that loses nothing even to a kill."""
+        self._queue(data := self.spool.draw(pipe, most), False)
+        return data
+
+    def _queue(self, data: bytes, answering: bool) -> None:
         if answering != self._answering:
             self.flush()
             self._answering = answering
@@ -83,6 +137,11 @@ class Recorder:
         self.flush()
         await self._attempt("sync", "cannot sync the journal", self._journal.sync)
 
+    async def hand_over(self) -> None:
+        """Leave the next keeper nothing to recover."""
+        await Recorder.save(self)
+        self.spool.shrink()
+
     def start_again_on_disk(self) -> Future[None]:
         """For when the journal's folder has been deleted."""
         folder = self._ledger.files.folder
@@ -98,7 +157,9 @@ class Recorder:
         return b""
 
     def _append(self, batch: bytes) -> bool:
-        problem = problem_with("cannot write the journal", lambda: self._journal.append(batch))
+        fresh = batch[max(0, self._journal.end - self._absorbed) :]  # the last keeper may have got some way
+        self._absorbed += len(batch)
+        problem = problem_with("cannot write the journal", lambda: self._journal.append(fresh))
         if problem or "journal" in self._ledger.problems:
             self._loop.from_thread(self._ledger.report, "journal", problem)
         return not problem
@@ -112,8 +173,11 @@ class Recorder:
             replies = done.result()
         finally:
             self._on_recorded(entry, replies)
+            self.spool.note_recorded(self.end)
 
     def _sync(self) -> None:
+        if self.head == self.end:
+            self.spool.shrink()
         if self._syncer.unfinished:
             self._sync_timer.start(_SYNC_SECONDS / 4)
         else:

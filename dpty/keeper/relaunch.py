@@ -154,7 +154,7 @@ def _with_lasting_command(record: Record, known: Context) -> Record:
 def _environment(ledger: Ledger, saved: dict[str, str], cwd: str) -> dict[str, str]:
     files = ledger.files
     ours = {"DPTY_SESSION": files.id, "DPTY_HOME": files.home, OWNER: files.id, "PWD": cwd}
-    return saved | ours | login.stable_agent(files.folder, saved)
+    return saved | ours | login.stable_agent(files.folder, saved, ledger.lasting_folder)
 
 
 def _write_files(ledger: Ledger, files: dict[str, str] | None) -> None:

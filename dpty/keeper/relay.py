@@ -14,6 +14,7 @@ from dpty import limits
 from dpty.keeper.loop import Loop, Outlet
 from dpty.messages import Farewell
 from dpty.store.events import timestamp
+from dpty.values import Any
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -77,15 +78,29 @@ class Relay:
         self.inlet = Outlet(loop, -1, self.update_flow)
         self.inlet.broken = True
         self.typed_at = float("-inf")  # on the monotonic clock
+        self.entered_at = float("-inf")  # the same for the last key that was Enter
         self.submitted_at = 0.0  # when Enter was last pressed, on the wall clock that agents' files use
         self.input_at = recorder.head  # the offset at the last `send` or Enter, or else at the program's start
         self.has_had_input = False
-        self._is_awaiting_terminal = self._has_output = False
+        self._is_awaiting_terminal = self._has_output = self._is_paused = False
+        self._on_output = self._relay
+
+    def memo(self, *, with_keys: bool) -> dict[str, Any]:
+        """The time of the last key is left out unless it matters, or typing would keep waking the holder."""
+        memo = {name: getattr(self, name) for name in ("used_at", "submitted_at", "input_at", "has_had_input")}
+        memo |= {"typed_at": self.typed_at, "entered_at": self.entered_at} if with_keys else {}
+        return memo | ({"unread": self.inlet.backlog.hex()} if self._is_paused else {})
+
+    def recall(self, memo: dict[str, Any]) -> None:
+        unread = bytes.fromhex(memo.get("unread", ""))
+        vars(self).update((name, value) for name, value in memo.items() if name != "unread")
+        self.inlet.write(unread)
 
     # The program's side
 
     def connect(self, run: Run) -> None:
         self.run, self._has_output = run, True
+        self._on_output = self._relay if run.ends.tty else self._draw
         self.submitted_at, self.input_at = time.time(), self._recorder.head
         self.inlet = Outlet(self._loop, run.ends.input, self.update_flow)
         self.update_flow()
@@ -93,12 +108,31 @@ class Relay:
     def disconnect(self) -> None:
         """Take the program's last output, and let go of it."""
         if self.run:
-            for _ in range(_LAST_OUTPUT_BYTES // 4096):
-                if not (self._has_output and self._on_output()):
-                    break
+            self._drain()
             self.inlet.close()
             self._loop.forget(self.run.ends.output)
             self.run = None
+
+    def mute(self) -> None:
+        """Take what the program has printed so far, and discard all that it prints from now on."""
+        if self.run:
+            self._drain()
+            self._on_output = self._discard
+            self.update_flow()
+
+    def pause(self) -> None:
+        """Read nothing more from anyone. It waits in the kernel for the next keeper."""
+        self._is_paused = True
+        if self.run:
+            self._loop.writers.pop(self.run.ends.input, None)
+        for client in self.clients:
+            client.listen(False)
+        self.update_flow()
+
+    def _drain(self) -> None:
+        most = self._recorder.head + _LAST_OUTPUT_BYTES
+        while self._has_output and self._recorder.head < most and self._on_output():
+            pass
 
     def type(self, data: bytes) -> bool:
         """Returns whether Enter was among the keys."""
@@ -106,7 +140,7 @@ class Relay:
         if not (0x1B in data and _REPORTS.fullmatch(data)):
             self.typed_at = time.monotonic()
         if is_submitted := 13 in data or b"[13" in data:
-            self.submitted_at = time.time()
+            self.submitted_at, self.entered_at = time.time(), self.typed_at
         return is_submitted
 
     def note_input(self) -> None:
@@ -125,7 +159,7 @@ class Relay:
                 return
             os.sched_yield()
 
-    def _on_output(self) -> bool:
+    def _relay(self) -> bool:
         assert self.run
         fd, data = self.run.ends.output, b""
         try:
@@ -147,6 +181,26 @@ class Relay:
             self.update_flow()
         return bool(data)
 
+    def _draw(self) -> bool:
+        """From a pipe, whose readers all follow the journal."""
+        assert self.run
+        try:
+            self._has_output = bool(self._recorder.draw(self.run.ends.output, _READ_BYTES))
+        except BlockingIOError:
+            return False
+        if not self._has_output or self._recorder.is_full:
+            self.update_flow()
+        return self._has_output
+
+    def _discard(self) -> bool:
+        assert self.run
+        try:
+            self._has_output = bool(os.read(self.run.ends.output, _READ_BYTES))
+        except OSError as error:
+            self._has_output = isinstance(error, BlockingIOError)
+        self.update_flow()
+        return False
+
     def on_recorded(self, entry: Entry, replies: bytes) -> None:
         self.reply(replies)
         for client in self.clients:
@@ -161,12 +215,12 @@ class Relay:
     def update_flow(self) -> None:
         if self.run:
             is_held = self._is_awaiting_terminal or any(client.holds_program for client in self.clients)
-            if is_held or self._recorder.is_full or not self._has_output:
+            if is_held or self._is_paused or self._recorder.is_full or not self._has_output:
                 self._loop.readers.pop(self.run.ends.output, None)
             else:
                 self._loop.readers[self.run.ends.output] = self._on_output
         if self.driver:
-            self.driver.listen(self.inlet.size < limits.INPUT_BYTES)
+            self.driver.listen(self.inlet.size < limits.INPUT_BYTES and not self._is_paused)
 
     def await_terminal(self) -> None:
         """Leave the program's first output unread, so that its queries reach the terminal that is on its way."""
@@ -182,8 +236,8 @@ class Relay:
         self.clients = [*self.clients, client]
         client.peer.gone.then(lambda: self.remove(client, "its client ended"))
 
-    def attach(self, client: Client, reason: str) -> None:
-        """Make it the driver. It must have been added, and the last driver removed."""
+    def attach(self, client: Client, reason: str | None) -> None:
+        """Make it the driver. It must have been added, and the last driver removed. With no reason, it already was."""
         if client in self.clients:
             self._set_driver(client, "attach", reason)
 
@@ -202,10 +256,12 @@ class Relay:
         for client in self.clients:
             self.remove(client, "the session ended", farewell)
 
-    def _set_driver(self, driver: Client | None, event: str, reason: str) -> None:
-        self.driver, self.used_at = driver, timestamp(time.time())
+    def _set_driver(self, driver: Client | None, event: str, reason: str | None) -> None:
+        self.driver = driver
         self.stop_awaiting()
-        self._ledger.event(event, reason)
+        if reason:
+            self.used_at = timestamp(time.time())
+            self._ledger.event(event, reason)
         self._on_attachment()
 
 

@@ -41,6 +41,7 @@ class Repair:
             return
         if self._watch.fd is not None:
             self._loop.readers[self._watch.fd] = self._on_deletion
+        self._timer.within(0)  # something may have gone while there was no keeper
 
     def _on_deletion(self) -> None:
         if self._watch:
@@ -54,6 +55,7 @@ class Repair:
             if not missing or self._life.verdict:
                 return
             if await ledger.attempt("repair", "cannot put back deleted files", lambda: self._rebuild(missing)):
+                ledger.hold_files()
                 self.watch()
                 if journal.OUTPUT in missing:
                     await self._mode.start_again_on_disk()
@@ -69,8 +71,6 @@ class Repair:
 
     def _rebuild(self, missing: list[str]) -> None:
         files = self._ledger.files
-        with state.keepers(files.home, create=True).child(files.id, create=True) as fresh:
-            os.dup2(fresh.fd, files.folder.fd, inheritable=False)  # the number may be in SSH_AUTH_SOCK
         self._ledger.rewrite()
         if run := self._mode.relay.run:
             Program.note(files, run.pid)

@@ -1,4 +1,4 @@
-"""One run of the session's program."""
+"""One run of the session's program. The holder starts it, and holds a copy of each of our descriptors."""
 
 from __future__ import annotations
 
@@ -13,6 +13,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from dpty.keeper.ledger import Ledger
     from dpty.keeper.relaunch import Plan
+    from dpty.keeper.tasks import Future
+    from dpty.keeper.tether import Inheritance, Tether
+
+_NAMES = ("input", "output", "errors", "terminal")
 
 
 class Ends(Frozen):
@@ -28,29 +32,60 @@ class Ends(Frozen):
 class Run:
     """Owns its descriptors. Ours are non-blocking."""
 
-    def __init__(self, plan: Plan, ledger: Ledger, ends: Ends) -> None:
-        self.ends = ends
-        self._owned = {ends.input, ends.output, *ends.theirs, *filter(None, [ends.errors])}
-        self._exit_code: int | None = None
+    pid: int
+    ended: Future[int]  # with its status as a shell would give it
+
+    def __init__(self, tether: Tether, ends: Ends) -> None:
+        self._tether, self.ends = tether, ends
+        # Holding a terminal's other end keeps ours readable if the program closes and reopens it.
+        ours = (None, ends.output, None, ends.theirs[0]) if ends.tty else (ends.input, ends.output, ends.errors, None)
+        self._owned = {name: fd for name, fd in zip(_NAMES, ours, strict=True) if fd is not None}
+
+    @staticmethod
+    def start(tether: Tether, ends: Ends, plan: Plan, ledger: Ledger) -> Run:
+        def note(pid: int) -> None:
+            try:
+                Program.note(ledger.files, pid)
+            except (OSError, StorageError):
+                pass  # a full disk is no reason not to run
+
+        run, umask = Run(tether, ends), ledger.record.umask
+        argv = [*map(os.fsencode, [plan.executable if ends.tty else plan.argv[0], *plan.argv[1:]])]
+        env = {os.fsencode(name): os.fsencode(value) for name, value in plan.env.items()}
+        what = (
+            os.fsencode(plan.executable),
+            argv,
+            env,
+            os.fsencode(plan.cwd),
+            None if umask is None else umask & 0o777,
+        )
         try:
-            self.pid = _spawn(plan, ledger, ends)
-        except OSError as error:
-            self.close()
+            for fd in {*run._owned.values()} - {*ends.theirs}:
+                os.set_blocking(fd, False)
+            tether.hold(run._owned, release=_NAMES)
+            run.pid, run.ended = tether.spawn(ends.theirs, what, note), tether.ended
+        except BaseException as error:
+            run.close()
+            if not isinstance(error, OSError):
+                raise
             cause = os.strerror(error.errno) if error.errno else str(error)
             raise LaunchFailed(f"cannot execute {plan.argv[0]!r}: {cause}; check the file and its #! line") from None
-        for fd in self._owned - {*ends.theirs}:
-            os.set_blocking(fd, False)
-        # Holding a terminal's other end keeps ours readable if the program closes and reopens it.
-        for fd in () if ends.tty else ends.theirs:
-            self._owned.remove(fd)
-            os.close(fd)
+        finally:
+            for fd in () if ends.tty else ends.theirs:
+                os.close(fd)
+        return run
 
-    def exit_code(self) -> int | None:
-        """Reaps the program if it has ended."""
-        if self._exit_code is None and (ended := os.waitpid(self.pid, os.WNOHANG))[0]:
-            code = os.waitstatus_to_exitcode(ended[1])
-            self._exit_code = 128 - code if code < 0 else code
-        return self._exit_code
+    @staticmethod
+    def adopt(tether: Tether, found: Inheritance, pid: int) -> Run:
+        held = found.held
+        if (terminal := held.get("terminal")) is not None:
+            ends = Ends(input=held["output"], output=held["output"], theirs=(terminal,) * 3, tty=_name_of(terminal))
+        else:
+            ends = Ends(input=held["input"], output=held["output"], errors=held["errors"], theirs=(-1, -1, -1))
+        tether.adopt(pid)
+        run = Run(tether, ends)
+        run.pid, run.ended = pid, tether.ended
+        return run
 
     def foreground(self) -> int:
         """The leader of the job that has the terminal."""
@@ -60,8 +95,9 @@ class Run:
             return self.pid
 
     def close(self) -> None:
+        self._tether.hold({}, release=_NAMES)
         while self._owned:
-            os.close(self._owned.pop())
+            os.close(self._owned.popitem()[1])
 
 
 def describe_exit(code: int) -> str:
@@ -70,35 +106,8 @@ def describe_exit(code: int) -> str:
     return f"the program exited with status {code}"
 
 
-def _spawn(plan: Plan, ledger: Ledger, ends: Ends) -> int:
-    """Until the exec the child holds the keeper's lock too, so nobody takes the session for lost before it is noted."""
-    failure, report = os.pipe()
-    if pid := os.fork():
-        os.close(report)
-        with open(failure, "rb") as reader:
-            if number := reader.read():
-                os.waitpid(pid, 0)
-                raise OSError(int(number), "")
-        return pid
+def _name_of(terminal: int) -> str:
     try:
-        signal.set_wakeup_fd(-1)
-        for each in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
-            signal.signal(each, signal.SIG_DFL)
-        if ends.tty:
-            os.login_tty(ends.theirs[0])
-        else:
-            os.setsid()
-            for stream, fd in enumerate(ends.theirs):
-                os.dup2(fd, stream)
-        os.chdir(plan.cwd)
-        try:
-            Program.note(ledger.files, os.getpid())
-        except (OSError, StorageError):
-            pass  # a full disk is no reason not to run
-        if ledger.record.umask is not None:  # ours is that of whatever resumed the session
-            os.umask(ledger.record.umask & 0o777)
-        os.execve(plan.executable, [plan.executable if ends.tty else plan.argv[0], *plan.argv[1:]], plan.env)
-    except OSError as error:
-        os.write(report, b"%d" % (error.errno or 0))
-    finally:
-        os._exit(127)
+        return os.ttyname(terminal)
+    except OSError:  # it has been hung up, as macOS does when the program ends
+        return "?"

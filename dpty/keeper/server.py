@@ -4,13 +4,14 @@ goes wrong with a connection ends that connection only."""
 from __future__ import annotations
 
 import os
+import time
 from _operator import _compare_digest  # hmac's, without the 2 MB of OpenSSL that importing it maps
 
 from dpty import limits, messages, protocol
 from dpty.errors import DptyError, Unreachable
 from dpty.keeper.loop import Outlet, Timer
-from dpty.keeper.tasks import Future, spawn
-from dpty.system import sockets
+from dpty.keeper.tasks import Future, sleep, spawn
+from dpty.system import installation, sockets
 from dpty.values import Any, Frozen
 
 TYPE_CHECKING = False
@@ -19,9 +20,11 @@ if TYPE_CHECKING:
 
     from dpty.keeper.ledger import Ledger
     from dpty.keeper.loop import Callback, Loop
+    from dpty.keeper.tether import Inheritance, Tether
 
     Handler = Callable[["Peer", messages.Request[Any], bytes], Awaitable[None]]
 
+_INSTALLATION = installation.stamp()  # now, since the files may be replaced under us
 _GREETING_SECONDS = 5.0
 _MOST_STRANGERS = 32
 _WAITING_BYTES = limits.MIB  # of requests behind one that is being served; past this the sender is held
@@ -37,6 +40,7 @@ class Peer:
         self.fd: int | None = None  # one that it sent, until a handler takes it
         self.gone: Future[None] = Future(loop)
         self.finishing = self._is_serving = False
+        self._is_lasting = False  # it stays connected, and will connect again if we go
         self._decoder = protocol.Decoder(trusted=False)
         self._flow_watchers: list[Callback] = []
         self._patience = Timer(loop, self.close)
@@ -46,6 +50,10 @@ class Peer:
     @property
     def is_trusted(self) -> bool:
         return self._decoder.trusted
+
+    @property
+    def is_mid_request(self) -> bool:
+        return not self._is_lasting or self._is_serving or bool(self._decoder.buffered)
 
     def take_fd(self) -> int:
         fd, self.fd = self.fd, None
@@ -131,10 +139,12 @@ class Peer:
                 raise protocol.ProtocolError("the keeper refused this user or token; check the session's token file")
             self._decoder.trusted = True
             self._patience.cancel()
-            self.send(messages.Welcome(features=messages.FEATURES))
+            self.send(messages.Welcome(features=messages.FEATURES, installation=_INSTALLATION))
             return
         try:
-            await self._handle(self, messages.request_in(header), body)
+            request = messages.request_in(header)
+            self._is_lasting |= isinstance(request, messages.Attach | messages.Follow | messages.Hook)
+            await self._handle(self, request, body)
         except DptyError as error:
             self.refuse(error)
 
@@ -142,11 +152,30 @@ class Peer:
 class Server:
     """Connections wait in the socket's queue until it is opened."""
 
-    def __init__(self, loop: Loop, ledger: Ledger, handle: Handler) -> None:
-        self._loop, self._ledger, self._handle = loop, ledger, handle
+    def __init__(self, loop: Loop, ledger: Ledger, tether: Tether, found: Inheritance, handle: Handler) -> None:
+        self._loop, self._ledger, self._tether, self._handle = loop, ledger, tether, handle
+        self.used_at = 0.0  # when the last client left
         self._peers: list[Peer] = []
         self._retry = Timer(loop, self.open)
-        self._listener = sockets.listen(ledger.files.folder)
+        inherited = found.held.get("listener")
+        self._listener = sockets.listen(ledger.files.folder) if inherited is None else sockets.Socket(fileno=inherited)
+        tether.hold({"listener": self._listener.fileno()})
+
+    @property
+    def has_peers(self) -> bool:
+        return bool(self._peers)
+
+    def is_serving(self, *, besides: Peer) -> bool:
+        """Whether any client is in the middle of something that it could not take up again with another keeper."""
+        return any(peer.is_mid_request for peer in self._peers if peer is not besides)
+
+    async def flushed(self) -> None:
+        while any(not outlet.stalled for outlet in self._loop.backlogged):
+            await sleep(self._loop, 0.02)
+
+    def pause(self) -> None:
+        self._retry.cancel()
+        self._loop.forget(self._listener.fileno())
 
     def open(self) -> None:
         self._loop.readers[self._listener.fileno()] = self._accept
@@ -154,6 +183,7 @@ class Server:
     def move_to(self, listener: sockets.Socket) -> None:
         self._stop_listening()
         self._listener = listener
+        self._tether.hold({"listener": listener.fileno()})
         self.open()
 
     def close(self) -> None:
@@ -162,9 +192,13 @@ class Server:
         self._ledger.attempt("socket", "cannot remove the socket", lambda: folder.remove(sockets.NAME))
 
     def _stop_listening(self) -> None:
-        self._retry.cancel()
-        self._loop.forget(self._listener.fileno())
+        self.pause()
+        self._tether.hold({}, release=("listener",))
         self._listener.close()
+
+    def _on_gone(self, peer: Peer) -> None:
+        self._peers.remove(peer)
+        self.used_at = time.monotonic()
 
     def _accept(self) -> None:
         strangers = [peer for peer in self._peers if not peer.is_trusted]
@@ -181,7 +215,7 @@ class Server:
             return
         self._ledger.report("accept", None)
         self._peers.append(peer)
-        peer.gone.then(lambda: self._peers.remove(peer))
+        peer.gone.then(lambda: self._on_gone(peer))
         if len(self._peers) > limits.CONNECTIONS:
             peer.refuse(Unreachable(f"the session has {limits.CONNECTIONS} connections already; close some"))
             peer.close()

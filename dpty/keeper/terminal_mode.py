@@ -6,7 +6,7 @@ import os
 import time
 
 from dpty import limits, messages
-from dpty.errors import Conflict, InvalidInput
+from dpty.errors import Conflict, DptyError, InvalidInput
 from dpty.keeper.display import Display
 from dpty.keeper.loop import Timer
 from dpty.keeper.mode import Mode
@@ -18,8 +18,10 @@ from dpty.keeper.watch.dialogs import Dialogs
 from dpty.keeper.watch.sight import Sight, View
 from dpty.keeper.watch.typist import Typist
 from dpty.screen import keys, replies, restore, traits
+from dpty.screen.model import Screen
 from dpty.system import terminal
 from dpty.system.processes import Process
+from dpty.values import Any
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,7 +29,7 @@ if TYPE_CHECKING:
     from dpty.keeper.life import Life
     from dpty.keeper.loop import Callback, Loop
     from dpty.keeper.server import Peer
-    from dpty.screen.model import Screen
+    from dpty.keeper.tether import Inheritance, Tether
     from dpty.screen.survey import Survey
 
 _AWAIT_TERMINAL_SECONDS = 2.0
@@ -37,16 +39,52 @@ _REDRAW_SECONDS = 0.05
 class TerminalMode(Mode):
     recorder: Display
 
-    def __init__(self, loop: Loop, ledger: Ledger, life: Life, order: messages.Order, on_change: Callback) -> None:
-        super().__init__(loop, ledger, life, order, on_change)
+    def __init__(
+        self,
+        loop: Loop,
+        ledger: Ledger,
+        life: Life,
+        tether: Tether,
+        found: Inheritance,
+        order: messages.Order | None,
+        on_change: Callback,
+    ) -> None:
+        super().__init__(loop, ledger, life, tether, found, order, on_change)
         display, relay = self.recorder, self.relay
         self._typist = Typist(loop, ledger, life, relay, display, self.watcher, self.activity, self.requests)
         self._dialogs = Dialogs(loop, relay, display, self.watcher, self._typist, self.activity, self.requests)
         self._has_connected = False
         self._surveyed: set[Viewer] = set()  # those whose answers may yet come
-        if order.await_terminal:
+        self._unseen: tuple[int, bytes | None] = (-1, None)  # by the last keeper's terminal, and where that ends
+        if order.await_terminal if order else self._recalled["driver"]:
             relay.await_terminal()
             Timer(loop, relay.stop_awaiting).start(_AWAIT_TERMINAL_SECONDS)
+
+    @staticmethod
+    def rehearse() -> None:
+        screen = Screen(80, 24, 100)
+        screen.feed(b"\x1b[1mrehearsal")
+        if b"rehearsal" not in b"".join(restore.restore(screen)):
+            raise DptyError("the screen model does not work")
+
+    def memo(self) -> dict[str, Any]:
+        return super().memo() | {
+            "dialogs": self._dialogs.memo(),
+            "is_faithful": self.recorder.is_faithful,
+            "ready_since": self._typist.ready_since,
+        }
+
+    async def recover(self, found: Inheritance, run: Run | None) -> None:
+        memo, display = self._recalled, self.recorder
+        unseen = await display.recover(found, answering=not memo["driver"])
+        self._unseen, self._has_connected, self._typist.ready_since = (display.head, unseen), True, memo["ready_since"]
+        display.ask(lambda screen: screen.resize(*self.size), b"")
+        await super().recover(found, run)
+        self.requests.recall(memo["requests"], self._dialogs.recall(memo["dialogs"]))
+        if run:
+            terminal.set_size(run.ends.output, self.size)
+        if not (memo["left_for"] or self._ledger.setting("journal_max_bytes")):  # the screen was only in its memory
+            spawn(self._loop, self._ask_to_redraw())
 
     @property
     def size(self) -> terminal.Size:
@@ -87,17 +125,27 @@ class TerminalMode(Mode):
             raise InvalidInput("attaching needs a terminal; use dpty logs or dpty send")
         if run and os.fstat(peer.fd).st_rdev == os.fstat(run.ends.theirs[0]).st_rdev:
             raise Conflict("this terminal is that session's own; detach first")
+        if request.returning and not request.read_only and relay.driver:
+            peer.send(messages.Farewell(end="replaced"))  # while it had no keeper
+            return
         viewer = Viewer(self._loop, relay, self.recorder, peer, request, self._on_keys, self._on_survey)
         relay.add(viewer)  # first, so that whatever fails now, its descriptor is released
         if not viewer.read_only:
             relay.replace_driver()
             self._resize(terminal.size(viewer.fd))
+        is_back = request.returning and peer.pid == self._recalled.get("driver") and not viewer.read_only
+        if not (viewer.read_only or is_back):
             self._report_attachment(is_attached=True)  # before the picture, so that it comes before the user's keys
-        self._surveyed.add(viewer)
-        viewer.paint()
+        if request.returning:
+            viewer.carry_on(self._unseen[1] if is_back and self._unseen[0] == self.recorder.head else None)
+        else:
+            self._surveyed.add(viewer)
+            viewer.paint()
         viewer.listen(True)
         if not viewer.read_only:
-            relay.attach(viewer, "a terminal attached")
+            self._unseen = (-1, None)
+            relay.attach(viewer, None if is_back else "a terminal attached")
+            viewer.note_place()
         if not self.recorder.is_faithful:
             await self._ask_to_redraw()
 
@@ -192,8 +240,8 @@ class TerminalMode(Mode):
             self.relay.note_input()
         self.watcher.on_keys(data)
 
-    def _make_recorder(self, size: terminal.Size) -> Display:
-        return Display(self._loop, self._ledger, size, self._on_recorded)
+    def _make_recorder(self, tether: Tether, found: Inheritance, size: terminal.Size) -> Display:
+        return Display(self._loop, self._ledger, tether, found, size, self._on_recorded)
 
     async def _view(self, *, with_text: bool) -> View:
         def look(screen: Screen) -> tuple[str, bool]:

@@ -6,6 +6,7 @@ import os
 import time
 from collections import deque
 
+from dpty.keeper import spool
 from dpty.keeper.loop import Loop, Outlet, Timer
 from dpty.keeper.relay import Client, Relay
 from dpty.keeper.tasks import Future
@@ -65,7 +66,7 @@ class Viewer(Client):
         self._outlet = Outlet(loop, self.fd, self._on_outlet_change)
         self._is_stale = False  # it has missed output
         self._behind: deque[list[bytes]] = deque()  # for each `insert` under way, the output that must follow it
-        self._check_at = 0.0
+        self._check_at, self._is_level = 0.0, False
         self._farewell: Farewell | None = None
         self._route()
 
@@ -83,6 +84,9 @@ class Viewer(Client):
         else:
             self._loop.readers.pop(self.fd, None)
 
+    def note_place(self) -> None:
+        self._route()
+
     def offer(self, entry: Entry) -> None:
         self._leave_if_taken_back()
 
@@ -92,6 +96,16 @@ class Viewer(Client):
         self._survey_timer.start(_SURVEY_SECONDS)
         self._outlet.write(sequences.PUSH_TITLE)
         self._repaint(self._survey.questions())
+
+    def carry_on(self, unseen: bytes | None) -> None:
+        """For a terminal that the last keeper had. With None, nobody knows how far it had got."""
+        self.traits = UNKNOWN if self.read_only else self._display.traits
+        if unseen is None:
+            self._outlet.write(_START_AFRESH)
+            self._repaint()
+        else:
+            self._is_level = True
+            self._outlet.write(unseen)
 
     def insert(self, drawn: Future[bytes] | Future[bytes | None]) -> None:
         """Show what the display is making at this point in the output, with later output held back until it is."""
@@ -136,6 +150,10 @@ class Viewer(Client):
         return terminal.size(self.fd) or self._display.size
 
     def _route(self) -> None:
+        # What waits for a level terminal is the program's latest output, so a count tells the next keeper all.
+        self._is_level = not (self._is_stale or self._behind) and (self._is_level or not self._outlet.size)
+        if self is self._relay.driver:
+            self._display.spool.note_behind(self._outlet.size if self._is_level else spool.UNKNOWN)
         self.answers_queries = not self._is_stale
         self.show = None if self._is_stale else self._behind[-1].append if self._behind else self._outlet.write
 

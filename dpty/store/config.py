@@ -17,6 +17,8 @@ DEFAULTS: dict[str, Any] = {
     "journal_max_bytes": 67_108_864,
     "connect_timeout_ms": 10_000,
     "scrollback_lines": 10_000,
+    "keeper_idle_ms": 60_000,
+    "hibernate_after_ms": 0,
     "detach_key": "ctrl-\\",
     "notify_cmd": None,
     "agents_may_approve": False,
@@ -29,6 +31,8 @@ _YEAR_MS = 365 * 86_400_000
 _RANGES = {
     "parked_deadline_ms": (0, _YEAR_MS),
     "journal_max_bytes": (0, 2**60),
+    "keeper_idle_ms": (0, _YEAR_MS),
+    "hibernate_after_ms": (0, _YEAR_MS),
     "connect_timeout_ms": (1, _YEAR_MS),
     "scrollback_lines": (0, limits.SCROLLBACK_LINES),
 }

@@ -121,7 +121,7 @@ class Writer:
         """`floor` is the furthest offset that anyone has seen, which a power cut may have put past the end."""
         self._budget = max_bytes - min(max_bytes // 64, 4096)  # the rest is for marks
         self._segment_bytes = max(self._budget // _SEGMENTS, min(self._budget // 2, 4096), 1)
-        self.size = size
+        self.size, self._reserved = size, 0
         self._fd = -1
         self._unsynced: set[str] = set()
         self.move_to(folder)
@@ -129,6 +129,11 @@ class Writer:
         self.end = max([floor, *(stop for _, stop in self._spans), *(mark.at for mark in noted)])
         self.marks_at_end = sum(mark.count for mark in noted if mark.at == self.end)
         self._trim(0)
+
+    def share_cap(self, other_bytes: int) -> None:
+        """Leave room within the cap for a file of this size."""
+        self._reserved = other_bytes
+        self._trim(1)
 
     def move_to(self, folder: Folder) -> None:
         self.close()
@@ -209,7 +214,10 @@ class Writer:
         return stop - start + max(0, self._mark_bytes.get(start, 0) - _FREE_MARK_BYTES)
 
     def _trim(self, room: int) -> None:
-        while len(self._spans) > bool(room) and sum(self._weight(*span) for span in self._spans) + room > self._budget:
+        while (
+            len(self._spans) > bool(room)
+            and sum(self._weight(*span) for span in self._spans) + room > self._budget - self._reserved
+        ):
             self._drop(0)
 
     def _drop(self, index: int) -> None:

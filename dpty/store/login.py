@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import os
-import sys
 
 from dpty.errors import StorageError
 from dpty.system.sockets import LONGEST_PATH
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Callable, Iterable
 
     from dpty.system.folder import Folder
 
@@ -90,11 +89,11 @@ def _pinned(session: Folder) -> set[str]:
     return {*os.fsdecode(session.read(_PINNED)).split()}
 
 
-def stable_agent(session: Folder, env: dict[str, str]) -> dict[str, str]:
+def stable_agent(session: Folder, env: dict[str, str], short_path: Callable[[], str | None]) -> dict[str, str]:
     """For the keeper: the variable that makes a program use the link."""
     if not (env.get("SSH_AUTH_SOCK") or env.get("SSH_CONNECTION") or session.stat(_AGENT_LINK)):
         return {}  # start-up files often start an agent when the variable is unset
     link = os.path.join(session.path, _AGENT_LINK)
     if len(os.fsencode(link)) <= LONGEST_PATH:
         return {"SSH_AUTH_SOCK": link}
-    return {"SSH_AUTH_SOCK": f"/proc/{os.getpid()}/fd/{session.fd}/{_AGENT_LINK}"} if sys.platform == "linux" else {}
+    return {"SSH_AUTH_SOCK": f"{folder}/{_AGENT_LINK}"} if (folder := short_path()) else {}

@@ -1,12 +1,7 @@
-"""A session's screen as it is stored, and a model of it that outlives its own failures.
+"""A session's screen as it is stored: the last checkpoint, then the journal since.
 
-What is stored is the last checkpoint, then the journal since. A checkpoint is a JSON line and a restore sequence, so it
-does not depend on libghostty's version. The line says which clusters were joined, since the sequence fills the same
-cells only under the same rule.
-
-libghostty can be crashed by what a program prints. The usual cause is grapheme clustering, so after a
-failure the screen is rebuilt from the journal without that; failing that, from the journal up to the output
-that did it; failing that, blank.
+A checkpoint is a JSON line and a restore sequence, so it does not depend on libghostty's version. The line says which
+clusters were joined, since the sequence fills the same cells only under the same rule.
 """
 
 from __future__ import annotations
@@ -17,38 +12,62 @@ import os
 from dpty import checks
 from dpty.errors import InvalidInput, StorageError
 from dpty.screen import traits
+from dpty.screen.careful import CarefulScreen
 from dpty.screen.model import Screen
-from dpty.screen.restore import leave, restore
+from dpty.screen.restore import leave, restore, text
 from dpty.screen.sequences import CANCEL
 from dpty.store import journal
 from dpty.store import traits as saved_traits
-from dpty.system.crashes import Crashed, CrashGuard
-from dpty.values import replace
+from dpty.system.folder import Folder
+from dpty.values import Frozen, replace
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import TypeVar
-
-    from dpty.system.folder import Folder
-
-    T = TypeVar("T")
-
+    from collections.abc import Iterator
 
 VERSION = 2
-FILE = "screen"
-_MOST_CRASHES = 5  # each one strands a screen's memory
+FILE, _DRAFT = "screen", ".screen.new"
 
 
-def save(session: Folder, screen: Screen, written: journal.Writer, lines: int) -> None:
-    """The screen must have been given exactly what the journal has."""
+class Checkpoint(Frozen):
+    at: int = 0
+    marks: int = 0  # of those at that offset, how many it has seen
+    size: tuple[int, int] | None = None
+    joins: tuple[str, ...] | None = None
+    painted: bytes = b""
+
+
+def pieces(screen: Screen, written: journal.Writer, lines: int | None) -> Iterator[bytes]:
+    """A checkpoint. The screen must have been given exactly what the journal has."""
     size = [screen.terminal.cols, screen.terminal.rows]
     header = {"version": VERSION, "at": written.end, "marks": written.marks_at_end, "size": size}
-    header["joins"] = screen.traits.joins
-    with open(session.open(".screen.new", os.O_WRONLY | os.O_CREAT | os.O_TRUNC), "wb") as draft:
-        draft.write(json.dumps(header).encode() + b"\n")
-        draft.writelines(restore(screen, lines))
-    session.rename(".screen.new", FILE)
+    yield json.dumps(header | {"joins": screen.traits.joins}).encode() + b"\n"
+    yield from restore(screen, lines)
+
+
+def save(session: Folder, screen: Screen, written: journal.Writer, lines: int, most_bytes: int) -> int | None:
+    """Returns its size, or None if it would be too large."""
+    with open(session.open(_DRAFT, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), "wb") as draft:
+        for piece in pieces(screen, written, lines):
+            if lines and draft.tell() + len(piece) > most_bytes:
+                session.remove(_DRAFT)
+                return None
+            draft.write(piece)
+        size = draft.tell()
+    session.rename(_DRAFT, FILE)
+    return size
+
+
+def parse(stored: bytes) -> Checkpoint:
+    """A blank one if it cannot be read."""
+    line, _, painted = stored.partition(b"\n")
+    try:
+        header = json.loads(line)
+        at, marks, size = int(header["at"]), int(header["marks"]), checks.check_size(*header["size"])
+        joins = tuple(header.get("joins", traits.EVERY_KIND))  # version 1 joined everything
+    except (ValueError, LookupError, TypeError, InvalidInput):
+        return Checkpoint()
+    return Checkpoint(at=at, marks=marks, size=size, joins=joins, painted=painted)
 
 
 def sequence(session: Folder) -> bytes:
@@ -61,26 +80,22 @@ def sequence(session: Folder) -> bytes:
 
 def load(
     session: Folder,
+    saved: Checkpoint,
     size: tuple[int, int],
     scrollback_lines: int,
     known: traits.Traits,
     *,
     end: int | None = None,
-    clusters: bool = True,
-    from_checkpoint: bool = True,
-) -> tuple[Screen, int]:
+    is_careful: bool = False,
+) -> tuple[CarefulScreen, int]:
     """The screen, and the offset that it has reached. The journal past `end` is left out."""
-    line, _, painted = (session.read(FILE) if from_checkpoint else b"").partition(b"\n")
-    try:
-        header = json.loads(line)
-        at, marks_seen, size = int(header["at"]), int(header["marks"]), checks.check_size(*header["size"])
-        joins = tuple(header.get("joins", traits.EVERY_KIND))  # version 1 joined everything
-    except (ValueError, LookupError, TypeError, InvalidInput):
-        at, marks_seen, painted, joins = 0, 0, b"", known.joins
-    screen = Screen(*size, scrollback_lines, replace(known, joins=joins), clusters=clusters)
-    screen.feed(painted)
+    at, marks_seen = saved.at, saved.marks
+    joins = known.joins if saved.joins is None else saved.joins
+    screen = CarefulScreen(*saved.size or size, scrollback_lines, replace(known, joins=joins))
+    screen.is_careful = is_careful
+    screen.feed(saved.painted)
     screen.adopt(known)
-    if not session.stat(journal.OUTPUT):
+    if not session.stat(journal.OUTPUT) or (end is not None and end < at):
         return screen, at
     entries, start = journal.read(session.child(journal.OUTPUT), at, end), at
     next(entries)  # the size at the start, which the checkpoint knows better
@@ -109,71 +124,13 @@ def begin_run(screen: Screen, why: str) -> bytes:
     return between
 
 
-class GuardedScreen:
-    """One thread at a time may use it."""
+class Reader:
+    """The stored screen as text. It is made to live in a child process, since loading one may crash libghostty."""
 
-    def __init__(self, session: Folder, size: tuple[int, int], scrollback_lines: int) -> None:
-        self._session, self._lines = session, scrollback_lines
-        # Only its plain attributes are safe outside `use`.
-        self.screen = Screen(*size, scrollback_lines, saved_traits.load(session))
-        self.failure: Exception | None = None  # the latest; from then on the screen may differ from the truth
-        self.failures = self._crashes = 0
-        self._guard = CrashGuard()
+    def __init__(self, path: str, size: tuple[int, int], scrollback_lines: int, is_careful: bool) -> None:
+        session = Folder(path)
+        saved, known = parse(session.read(FILE)), saved_traits.load(session)
+        self._screen, _ = load(session, saved, size, scrollback_lines, known, is_careful=is_careful)
 
-    def __enter__(self) -> GuardedScreen:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._guard.close()
-
-    @property
-    def has_given_up(self) -> bool:
-        """If so, it must be shown no more output."""
-        return self._crashes >= _MOST_CRASHES
-
-    def load(self) -> int:
-        """Take the saved screen. Returns the journal's offset that it has reached."""
-        reached = self._try_loading(None)
-        return self._rebuild(0) if reached is None else reached
-
-    def redraw(self) -> None:
-        """Replay the journal, which must be whole, under the screen's present traits."""
-
-        def replay(old: Screen) -> None:
-            self.screen = load(self._session, old.size, self._lines, old.traits, from_checkpoint=False)[0]
-            self.screen.signals = old.signals
-
-        self.use(replay, None)
-
-    def use(self, action: Callable[[Screen], T], otherwise: T, *, sound_to: int | None = None) -> T:
-        """An action that shows new output gives `sound_to`, the journal's offset before that output."""
-        try:
-            return self._guard.call(lambda: action(self.screen))
-        except Exception as error:
-            self._note(error)
-        self._rebuild(sound_to)
-        return otherwise
-
-    def _rebuild(self, sound_to: int | None) -> int:
-        reached = self._try_loading(None) if self.failures == 1 else None
-        if reached is None and sound_to is not None and not self.has_given_up:
-            reached = self._try_loading(sound_to)
-        if reached is None:
-            self.screen = Screen(*self.screen.size, self._lines, self.screen.traits, clusters=False)
-        return reached or 0
-
-    def _try_loading(self, end: int | None) -> int | None:
-        size, clusters = self.screen.size, not self.failures
-        try:
-            self.screen, reached = self._guard.call(
-                lambda: load(self._session, size, self._lines, self.screen.traits, end=end, clusters=clusters)
-            )
-        except Exception as error:
-            self._note(error)
-            return None
-        return reached
-
-    def _note(self, error: Exception) -> None:
-        self.failure = error
-        self.failures += 1
-        self._crashes += isinstance(error, Crashed)
+    def text(self, options: dict[str, bool]) -> str:
+        return text(self._screen, **options)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fcntl
+import os
 import select
 import sys
 
@@ -16,6 +17,7 @@ class DeletionWatch:
     def __init__(self, directory: int) -> None:
         self.fd: int | None = None
         if sys.platform == "linux":
+            fcntl.fcntl(directory, fcntl.F_SETOWN, os.getpid())  # a keeper and its holder share the descriptor
             fcntl.fcntl(directory, fcntl.F_NOTIFY, fcntl.DN_DELETE | fcntl.DN_MULTISHOT)
         else:
             self._queue = select.kqueue()

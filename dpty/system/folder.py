@@ -43,6 +43,13 @@ class Folder:
         if facts.st_mode & 0o022:
             raise StorageError(f"others can write to {self.path}; run chmod 700 on it")
 
+    @staticmethod
+    def held(fd: int, path: str) -> Folder:
+        """One that is already open and checked."""
+        folder = object.__new__(Folder)
+        folder.fd, folder.path = fd, path
+        return folder
+
     def __del__(self) -> None:
         self.close()
 

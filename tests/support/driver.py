@@ -43,6 +43,20 @@ def cmdline(process):
         return []
 
 
+def is_keeper_or_holder(process):
+    words = process.cmdline()
+    return words[:1] in (["dpty-keeper"], ["dpty-holder"]) or any(word.endswith("keeper/start.py") for word in words)
+
+
+def descriptors(process):
+    """The paths that it has open, directories and deleted files too."""
+    paths = []
+    for link in Path(f"/proc/{process.pid}/fd").iterdir():
+        with contextlib.suppress(OSError):
+            paths.append(os.readlink(link))
+    return paths
+
+
 def python(source):
     return sys.executable, "-c", source
 
@@ -211,20 +225,29 @@ class Driver:
         found = []
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error, OSError):
-                is_keeper = any(word.endswith("keeper/start.py") for word in process.cmdline())
-                places = (
-                    [file.path for file in process.open_files()] if is_keeper else [process.environ().get("HOME", "")]
-                )
+                places = descriptors(process) if is_keeper_or_holder(process) else [process.environ().get("HOME", "")]
                 if any(place.startswith(f"{self.root}/") for place in places) and is_alive(process.pid):
                     found.append(process)
-        return found
+                    if process.name() == "dpty-holder":  # a keeper that is starting has nothing open yet
+                        found += [child for child in process.children() if is_alive(child.pid)]
+        return [*dict.fromkeys(found)]
 
     def names(self):
         return [os.path.basename(word) for process in self.processes() for word in cmdline(process)[:1]]
 
     def kill_keeper(self, session):
-        os.kill(self.info(session)["keeper_pid"], signal.SIGKILL)
+        """With its holder, or it would be replaced."""
+        info = self.info(session)
+        both = [psutil.Process(pid) for pid in (info["holder_pid"], info["keeper_pid"]) if pid]
+        _signal_all(both, signal.SIGSTOP)
+        _signal_all(both, signal.SIGKILL)
         self.reach(session, status="lost")
+
+    def replace_keeper(self, session, number=signal.SIGKILL):
+        """Kill the keeper alone. Returns the session as the next one describes it."""
+        old = self.info(session)["keeper_pid"]
+        os.kill(old, number)
+        return until(lambda: (info := self.info(session))["keeper_pid"] not in (None, old) and info)
 
     def power_cut(self):
         """Freeze everything, so that nothing sees anything else die, then kill it all."""

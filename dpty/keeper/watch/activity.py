@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 
 from dpty.keeper.loop import Timer
-from dpty.values import Frozen
+from dpty.values import Any, Frozen
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -94,6 +94,15 @@ class Activity:
     def for_waiters(self) -> str | None:
         """An agent that has just been given a prompt is not idle, though it has yet to say so."""
         return None if self._expecting_work and self.now == "idle" else self.shown
+
+    def memo(self) -> dict[str, Any]:
+        signs = vars(self.signs) | ({"dialog_until": 0} if self.signs.shows_dialog else {})  # it moves with each look
+        return {"now": self.now, "signs": signs, "is_expecting": self._expecting_work}
+
+    def recall(self, memo: dict[str, Any]) -> None:
+        self.now, self.signs, self._expecting_work = memo["now"], Signs(**memo["signs"]), memo["is_expecting"]
+        if self._expecting_work and self.now:
+            self._expectation.start(_EXPECT_SECONDS)
 
     def read(self, sight: Sight) -> list[str | None]:
         """Returns the activities to `set`, in order."""

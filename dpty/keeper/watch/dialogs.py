@@ -11,24 +11,27 @@ A dialog that is still there afterwards is listed afresh.
 from __future__ import annotations
 
 import time
+from functools import partial
 
+from dpty.agents.base import Dialog
 from dpty.errors import Conflict
-from dpty.keeper.tasks import spawn
+from dpty.keeper.loop import Timer
+from dpty.keeper.tasks import sleep, spawn
 from dpty.keeper.watch.requests import ALLOW, DENIED, DENY, EXPIRED
 from dpty.messages import HookAnswer
 from dpty.screen import keys, restore
 from dpty.system import streams
-from dpty.values import Frozen, replace
+from dpty.values import Any, Frozen, replace
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from dpty.agents.base import Agent, Dialog
+    from dpty.agents.base import Agent
     from dpty.keeper.display import Display
     from dpty.keeper.loop import Loop
     from dpty.keeper.relay import Relay
     from dpty.keeper.server import Peer
     from dpty.keeper.watch.activity import Activity
-    from dpty.keeper.watch.requests import Requests
+    from dpty.keeper.watch.requests import Requests, Responder
     from dpty.keeper.watch.sight import Sight
     from dpty.keeper.watch.typist import Typist
     from dpty.keeper.watch.watcher import Watcher
@@ -36,6 +39,7 @@ if TYPE_CHECKING:
 _STEADY_SECONDS = 0.6  # also leaves time for a hook to report the request instead
 _VANISH_SECONDS = 1.5  # for an answered dialog to leave the screen
 _UNSHOWN_SECONDS = 3.0  # after which a dialog that has not appeared is taken never to
+_RETURN_SECONDS = 5.0
 _RECHECK_SECONDS = 0.2
 _SETTLED = "answered in the agent, or withdrawn"
 _TYPED_AT = "a key was pressed at the terminal"
@@ -101,12 +105,39 @@ class Dialogs:
         self._loop, self._relay, self._display, self._watcher, self._typist = loop, relay, display, watcher, typist
         self._activity, self._requests = activity, requests
         self._hooked: dict[Peer, Hooked] = {}
+        self._returning: dict[int, Hooked] = {}  # by pid: those that were waiting on the last keeper
         self._shown: Shown | None = None
         self._sighting: Sighting | None = None
 
+    def memo(self) -> dict[str, Any]:
+        waiting = {peer.pid: each for peer, each in self._hooked.items()} | self._returning
+        shown = self._shown and vars(self._shown) | {"dialog": self._shown.dialog and vars(self._shown.dialog)}
+        return {
+            "shown": shown,
+            "hooked": [(pid, vars(each) | {"wait": vars(each.wait)}) for pid, each in waiting.items()],
+        }
+
+    def recall(self, memo: dict[str, Any]) -> dict[str, Responder | None]:
+        """Returns how to answer each request that is still open. A hook that was waiting will connect again."""
+        responders: dict[str, Responder | None] = {}
+        if (agent := self._watcher.agent) is not None:
+            for pid, hooked in memo["hooked"]:
+                self._returning[pid] = Hooked(**hooked | {"wait": HookedWait(**hooked["wait"])})
+                responders[hooked["request"]] = partial(self._answer_hook, agent, pid)
+                Timer(self._loop, partial(self._give_up_on_hook, pid)).start(_RETURN_SECONDS)
+        if shown := memo["shown"]:
+            dialog = shown["dialog"] and Dialog(**shown["dialog"])
+            self._shown = Shown(**shown | {"dialog": dialog})
+            responders[shown["request"]] = partial(self._press, agent, dialog) if agent and dialog else None
+        return responders
+
     def on_hook(self, agent: Agent, peer: Peer, summary: str) -> None:
-        self._close_shown("the agent's hook took it over")
-        self._list_hooked(agent, peer, summary, HookedWait(opened_at=time.monotonic()))
+        if (known := self._returning.pop(peer.pid, None)) and known.summary == summary:
+            self._hooked[peer] = known
+        else:
+            self._requests.close(known.request if known else None, _SETTLED)
+            self._close_shown("the agent's hook took it over")
+            self._list_hooked(agent, peer, summary, HookedWait(opened_at=time.monotonic()))
         peer.gone.then(lambda: self._close_hooked(peer))
         self._watcher.look_within(0)
 
@@ -120,7 +151,7 @@ class Dialogs:
         self._end_typed_at()
         self._review_hooked(sight)
         agent, now, shown = sight.agent, time.monotonic(), self._shown
-        if self._activity.now != "asking" or self._hooked:
+        if self._activity.now != "asking" or self._hooked or self._returning:
             return
         dialog = agent.dialog(sight.view.text) if agent else None
         if self._sighting is None or self._sighting.dialog != dialog:
@@ -142,19 +173,31 @@ class Dialogs:
     def _end_typed_at(self) -> None:
         driver = self._relay.driver
         by = f"the attached terminal ({driver.tty})" if driver and driver.tty else "the attached terminal"
-        listings: list[Shown | Hooked | None] = [self._shown, *self._hooked.values()]
+        listings: list[Shown | Hooked | None] = [self._shown, *self._hooked.values(), *self._returning.values()]
         for listing in listings:
             if listing and listing.typed_at != self._relay.typed_at:
                 self._requests.close(listing.request, _TYPED_AT, by=by)
 
     def _list_hooked(self, agent: Agent, peer: Peer, summary: str, wait: HookedWait) -> None:
-        async def respond(verdict: str, why: str | None) -> None:
-            message = why or (DENIED if verdict == DENY else EXPIRED)
-            peer.send(HookAnswer(answer=agent.hook_answer(verdict == ALLOW, message)))
-            self._hooked.pop(peer, None)
-
-        request = self._requests.add(summary, respond)
+        request = self._requests.add(summary, partial(self._answer_hook, agent, peer.pid))
         self._hooked[peer] = Hooked(request=request, summary=summary, typed_at=self._relay.typed_at, wait=wait)
+
+    async def _answer_hook(self, agent: Agent, pid: int, verdict: str, why: str | None) -> None:
+        asked = self._returning.get(pid)
+        while pid in self._returning:
+            await sleep(self._loop, 0.01)
+        peer = next((each for each in self._hooked if each.pid == pid), None)
+        if peer is None or (asked and asked.request not in self._requests.open):
+            raise Conflict("the request is no longer open; see dpty requests")
+        peer.send(
+            HookAnswer(answer=agent.hook_answer(verdict == ALLOW, why or (DENIED if verdict == DENY else EXPIRED)))
+        )
+        del self._hooked[peer]
+
+    def _give_up_on_hook(self, pid: int) -> None:
+        if hooked := self._returning.pop(pid, None):
+            self._requests.close(hooked.request, _SETTLED)
+            self._watcher.look_within(0)
 
     def _review_hooked(self, sight: Sight) -> None:
         for peer, hooked in [*self._hooked.items()]:
@@ -199,4 +242,5 @@ class Dialogs:
     def _close_hooked(self, peer: Peer) -> None:
         if hooked := self._hooked.pop(peer, None):
             self._requests.close(hooked.request, _SETTLED)
+            peer.send(HookAnswer())
             peer.finish()

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import os
+from functools import partial
+
 from dpty.agents import line_protocols
 from dpty.errors import Conflict
 from dpty.keeper.watch.requests import ALLOW, DENIED, DENY, EXPIRED
@@ -10,9 +13,10 @@ from dpty.values import Any, Frozen
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from dpty.keeper.loop import Callback
     from dpty.keeper.relay import Relay
     from dpty.keeper.watch.activity import Activity
-    from dpty.keeper.watch.requests import Requests
+    from dpty.keeper.watch.requests import Requests, Responder
     from dpty.store import journal
 
 _REMEMBERED = 1024  # settled requests, so that a late answer can be refused
@@ -27,7 +31,8 @@ class Parked(Frozen):
 
 
 class LineWatcher:
-    def __init__(self, relay: Relay, activity: Activity, requests: Requests) -> None:
+    def __init__(self, relay: Relay, activity: Activity, requests: Requests, on_change: Callback) -> None:
+        self._on_change, self._seen_to = on_change, 0
         self._relay, self._activity, self._requests = relay, activity, requests
         self._lines = LineSplitter()
         self._open: dict[str, Parked] = {}  # by the protocol's key
@@ -37,6 +42,21 @@ class LineWatcher:
     @property
     def is_mid_line(self) -> bool:
         return self._lines.is_mid_line
+
+    def memo(self) -> dict[str, Any]:
+        parked = [(each.request, os.fsdecode(each.line), each.end) for each in self._open.values()]
+        return {"open": parked, "settled": [*self._settled], "subjects": self._subjects, "seen_to": self._seen_to}
+
+    def recall(self, memo: dict[str, Any], unfinished: bytes) -> dict[str, Responder | None]:
+        """Returns how to answer each request that is still open."""
+        self._settled, self._subjects, self._seen_to = dict.fromkeys(memo["settled"]), memo["subjects"], memo["seen_to"]
+        self._lines.feed(unfinished, 0)
+        responders: dict[str, Responder | None] = {}
+        for request, line, end in memo["open"]:
+            if asked := line_protocols.request_in(line_protocols.parse(os.fsencode(line)), self._subjects):
+                self._open[asked.key] = Parked(request=request, line=os.fsencode(line), end=end)
+                responders[request] = partial(self._respond, asked)
+        return responders
 
     def on_exit(self) -> None:
         self._subjects.clear()
@@ -51,7 +71,7 @@ class LineWatcher:
             self._lines.feed(entry.data[entry.data.rfind(b"\n") + 1 :], 0)
             return
         for line, end in self._lines.feed(entry.data, entry.at):
-            if line and self._may_matter(line):
+            if line and end > self._seen_to and self._may_matter(line):
                 self._on_line(line, end)
 
     def request_answered_in(self, message: dict[str, Any]) -> str | None:
@@ -76,17 +96,11 @@ class LineWatcher:
             self._requests.close(self._settle(key), "asked again")
             self._settled.pop(key, None)
         if asked := line_protocols.request_in(message, self._subjects):
-
-            async def respond(verdict: str, why: str | None) -> None:
-                if self._relay.inlet.broken:
-                    raise Conflict("the program has closed its input, so it cannot be answered; see dpty events")
-                refusal = asked.refusal(why or DENIED) if verdict == DENY else asked.error(EXPIRED)
-                self._relay.inlet.write(asked.approval() if verdict == ALLOW else refusal)
-                self._settle(asked.key)
-
+            respond = partial(self._respond, asked)
             request = self._requests.add(asked.summary, respond, can_approve=asked.allow is not None)
-            self._open[asked.key] = Parked(request=request, line=line, end=end)
+            self._open[asked.key], self._seen_to = Parked(request=request, line=line, end=end), end
             self._activity.set("asking")
+            self._on_change()
         elif subject := line_protocols.subject_in(message):
             key, details = subject
             _remember(self._subjects, key, self._subjects.pop(key, {}) | details, _SUBJECTS)
@@ -94,6 +108,13 @@ class LineWatcher:
             self._requests.close(self._settle(key), "withdrawn by the agent")
         elif line_protocols.ends_turn(message) and not self._open:
             self._activity.set("idle")
+
+    async def _respond(self, asked: line_protocols.LineRequest, verdict: str, why: str | None) -> None:
+        if self._relay.inlet.broken:
+            raise Conflict("the program has closed its input, so it cannot be answered; see dpty events")
+        refusal = asked.refusal(why or DENIED) if verdict == DENY else asked.error(EXPIRED)
+        self._relay.inlet.write(asked.approval() if verdict == ALLOW else refusal)
+        self._settle(asked.key)
 
     def _settle(self, key: str) -> str | None:
         """Returns the request, if there was one, for the caller to close."""

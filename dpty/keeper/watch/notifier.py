@@ -46,6 +46,21 @@ class Notifier:
         self._waiting_since: float | None = None  # a wait that has no request
         self._finished_at: float | None = None
 
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._running or self._starting)
+
+    def memo(self) -> dict[str, Any]:
+        return {name: getattr(self, f"_{name}") for name in ("requests", "waiting_since", "finished_at")}
+
+    def recall(self, memo: dict[str, Any]) -> None:
+        self._requests, self._waiting_since, self._finished_at = (
+            memo["requests"],
+            memo["waiting_since"],
+            memo["finished_at"],
+        )
+        self._timer.start(_RECHECK_SECONDS)  # by when a terminal that was attached has come back
+
     def on_news(self, before: Status, status: Status) -> None:
         self._status, now = status, time.monotonic()
         self._requests = {each["id"]: self._requests.get(each["id"], now) for each in status.requests}
@@ -70,7 +85,7 @@ class Notifier:
             return
         status = self._status
         for request in status.requests:
-            if self._try("waiting", self._requests[request["id"]], request):
+            if self._try("waiting", self._requests.get(request["id"]), request):
                 self._requests[request["id"]] = self._waiting_since = None
         if self._waiting_since is not None and not status.requests:
             if (pause := self._waiting_since + _REQUEST_SECONDS - time.monotonic()) > 0:

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 ALLOW, DENY, EXPIRE = "approved", "denied", "expired"
 DENIED = "The user denied this request."
 EXPIRED = "Nobody answered this permission request in time, so dpty refused it."
-_REMEMBERED = 1024  # ids that have ended
+_REMEMBERED, _HANDED_ON = 1024, 64  # ids that have ended
 _STALL_CHECK_SECONDS = 1.0
 
 
@@ -71,6 +71,7 @@ class Requests:
         self._ended: deque[str] = deque(maxlen=_REMEMBERED)
         self._timer = Timer(loop, lambda: spawn(loop, self._expire()))
         self._answering = Turns(loop)  # or two answers at once would press two keys
+        self._being_answered: str | None = None
         self._examiner = Worker(loop)
 
     def listed(self) -> tuple[dict[str, Any], ...]:
@@ -78,6 +79,19 @@ class Requests:
             vars(request) | {"deadline": timestamp(request.deadline) if request.deadline else None}
             for request in self.open.values()
         )
+
+    def memo(self) -> dict[str, Any]:
+        """One that is being answered is left out: if we die, its answer may have gone, and must not go twice."""
+        standing = [vars(each) for each in self.open.values() if each.id != self._being_answered]
+        return {"open": standing, "ended": [*self._ended][-_HANDED_ON:], "answered_at": self.answered_at}
+
+    def recall(self, memo: dict[str, Any], responders: dict[str, Responder | None]) -> None:
+        """Only those that somebody has claimed, by naming them in `responders`, stay open."""
+        self.open = {each["id"]: Request(**each) for each in memo["open"] if each["id"] in responders}
+        self._responders = {each: respond for each, respond in responders.items() if respond and each in self.open}
+        self._ended.extend(memo["ended"])
+        self.answered_at = memo["answered_at"]
+        self.update_clocks()
 
     def add(self, summary: str, respond: Responder | None, *, can_approve: bool = True) -> str:
         """Returns its id."""
@@ -121,7 +135,12 @@ class Requests:
                 name = shlex.quote(self._ledger.record.name)
                 how = "answer it from a client of" if self._ledger.record.pipe else "run"
                 raise Conflict(f"request {request.id} needs an attach; {how} dpty attach {name}")
-            await respond(verdict, why)
+            self._being_answered = None if self._ledger.record.pipe else request.id  # there the protocol's id guards it
+            self._on_change()
+            try:
+                await respond(verdict, why)
+            finally:
+                self._being_answered = None
             self.answered_at = time.monotonic()
             self.close(request.id, EXPIRED if verdict == EXPIRE else why or request.summary, outcome=verdict, by=by)
 

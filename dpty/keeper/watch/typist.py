@@ -111,7 +111,7 @@ class Typist:
         self._loop, self._ledger, self._life, self._relay, self._display = loop, ledger, life, relay, display
         self._watcher, self._activity, self._requests = watcher, activity, requests
         self._turns = Turns(loop)
-        self._ready_since = -1.0  # the start of the agent that has been seen to be ready
+        self.ready_since = -1.0  # the start of the agent that has been seen to be ready
         self._interrupts = 0
         self._has_pasted = False  # the last text was a paste
 
@@ -186,8 +186,7 @@ class Typist:
         if inlet.size or (streams.unread_input(fd) and streams.interrupt_discards_input(fd)):
             streams.discard_input(fd)
         if inlet.size:
-            inlet.close()  # which drops its backlog
-            inlet.broken = False
+            inlet.discard()
             inlet.write(PASTE_END if self._has_pasted else b"")  # or the key would be part of the paste
             self._relay.update_flow()
 
@@ -271,8 +270,8 @@ class Typist:
         age = now - max(started_at, signs.dialog_until)
         quiet_for = now - watcher.output_at if watcher.output_at > started_at else 0
         if has_started(watcher.agent, watcher.view, self._activity.now, age=age, quiet_for=quiet_for):
-            self._ready_since = started_at
-        return self._ready_since == started_at
+            self.ready_since = started_at
+        return self.ready_since == started_at
 
     def _refuse_if_asking(self, outcome: str, *, enter: bool) -> None:
         if self._is_asking():
