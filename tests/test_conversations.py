@@ -229,6 +229,7 @@ def test_agents_resume_after_flags_that_are_for_the_first_launch(dpty, sandbox, 
     session = dpty.new(*line.split(), "say:one")
     hear(dpty, session, "one")
     reboot(dpty)
+    until(lambda: "heard:one" in dpty("screen", session))
     say(dpty, session, "two")
     assert history(sandbox, "two") == ["say:one", "heard:one", "say:two"]
 
