@@ -24,6 +24,10 @@ def test_defaults_and_overrides(load):
     assert [load("").get("grok", key) for key in keys] == [120000, 67108864, 10000, 10000, "ctrl-\\"]
     settings = load("parked_deadline_ms = 1\n[agents.codex]\nparked_deadline_ms = 0")
     assert [settings.get(kind, "parked_deadline_ms") for kind in ("claude", "codex", "shell")] == [1, 0, 1]
+    keys = ("continue_prompt", "alerts", "switch_key", "shell_integration")
+    assert [load("").get("claude", key) for key in keys] == [None, "notify", "none", True]
+    settings = load('continue_prompt = "go on"\nalerts = "Bell"\nswitch_key = "ctrl-]"\nshell_integration = false')
+    assert [settings.get("claude", key) for key in keys] == ["go on", "bell", "ctrl-]", False]
 
 
 @pytest.mark.parametrize(
@@ -52,6 +56,12 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(load, text):
         ("scrollback_lines = true", "scrollback_lines: True is not a whole number"),
         ("scrollback_lines = -1", "from 0 to 1000000"),
         ('agents_may_approve = "no"', "agents_may_approve: 'no' is not true or false"),
+        ('alerts = "loud"', "alerts: unknown kind of alert 'loud'; use notify, bell or none"),
+        ("continue_prompt = true", "continue_prompt: True is not text"),
+        ('continue_prompt = "go\\u001b"', "continue_prompt: .*escape character"),
+        ('switch_key = "f1"', "switch_key: 'f1' cannot be"),
+        ("switch_key = 'C-backslash'", "switch_key and detach_key are the same key;"),
+        ('switch_key = "ctrl-b"\n[agents.codex]\ndetach_key = "^B"', "are the same key for codex"),
         ("detach_key = 2", "detach_key: 2 is not text"),
         ('detach_key = "ctrl-\\"', "single quotes"),
         ("detach_key = “ctrl-b”", "line 1.*straight quotes"),
@@ -62,7 +72,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(load, text):
         (CLEAN.encode("utf-16"), "save it as UTF-8"),
         ("#" * (2 << 20), "over 1 MiB"),
     ],
-    ids=range(17),
+    ids=range(23),
 )
 def test_a_mistake_names_the_file_the_key_and_the_mend(load, text, mend):
     with pytest.raises(InvalidInput, match=f"config.toml: .*{mend}"):

@@ -20,13 +20,19 @@ DEFAULTS: dict[str, Any] = {
     "keeper_idle_ms": 60_000,
     "hibernate_after_ms": 0,
     "detach_key": "ctrl-\\",
+    "switch_key": "none",
+    "alerts": "notify",
     "notify_cmd": None,
+    "continue_prompt": None,
     "agents_may_approve": False,
+    "shell_integration": True,
     "restart": None,
     "resume_cmd": None,
 }
 _CLAUDE_AND_CODEX = {"parked_deadline_ms": 600_000, "journal_max_bytes": 64_000_000, "connect_timeout_ms": 4000}
 _BUILT_IN = {"claude": _CLAUDE_AND_CODEX, "codex": _CLAUDE_AND_CODEX}
+_CHOICES = {"restart": ("restart policy", checks.POLICIES), "alerts": ("kind of alert", ("notify", "bell", "none"))}
+_KEYS = ("detach_key", "switch_key")
 _YEAR_MS = 365 * 86_400_000
 _RANGES = {
     "parked_deadline_ms": (0, _YEAR_MS),
@@ -85,7 +91,19 @@ def _parse(text: str) -> dict[str, Any]:
         if not isinstance(agents, dict) or not all(isinstance(each, dict) for each in agents.values()):
             raise InvalidInput("agents must hold one table for each kind; write [agents.KIND] above its keys")
         checked["agents"] = {kind.lower(): _check_table(each, f"agents.{kind}.") for kind, each in agents.items()}
+    _refuse_one_key_for_two_jobs(Config(checked))
     return checked
+
+
+def _refuse_one_key_for_two_jobs(settings: Config) -> None:
+    for kind in ("", *settings.table.get("agents", {})):
+        if settings.get(kind, "switch_key") != "none":
+            from dpty.screen import detach_key
+
+            detach, switch = (detach_key.parse(settings.get(kind, key)) for key in _KEYS)
+            if switch and switch == detach:
+                where = f" for {kind}" if kind else ""
+                raise InvalidInput(f"switch_key and detach_key are the same key{where}; choose another for one of them")
 
 
 def _syntax_mend(text: str, error: str) -> str:
@@ -136,11 +154,16 @@ def _check_value(key: str, value: object, prefix: str) -> object:
         return value
     if not isinstance(value, str):
         raise InvalidInput(f"{value!r:.60} is not text; put it in quotes")
-    if key == "restart":
-        return checks.check_choice("restart policy", value, checks.POLICIES)
+    if key in _CHOICES:
+        what, choices = _CHOICES[key]
+        return checks.check_choice(what, value, choices)
+    if key == "continue_prompt":
+        if "\0" in value or "\x1b" in value:
+            raise InvalidInput("this is typed at an agent, so it cannot hold a zero or an escape character; remove it")
+        return value if value.strip() else None
     if key == "notify_cmd":
         return checks.split_command("the command", value) if value else None
-    if key == "detach_key":
+    if key in _KEYS:
         from dpty.screen import detach_key
 
         detach_key.parse(value)
