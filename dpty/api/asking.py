@@ -12,26 +12,27 @@ import re
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
+from itertools import takewhile
 
-from dpty import checks
+from dpty import agents, checks
 from dpty.agents.transcripts import READERS, turns
-from dpty.agents.transcripts.base import Rewritten, Transcript
 from dpty.agents.transcripts.turns import Kind, Step, Turn
-from dpty.api.conversation import Conversation, Reply, not_an_agent
+from dpty.api.conversation import Reply, not_an_agent
 from dpty.api.feed import Feed
+from dpty.api.record_follower import RecordFollower
 from dpty.api.text import read_screen
 from dpty.errors import Conflict, Ended, InvalidInput, TimedOut
 from dpty.messages import Follow
-from dpty.store import state
 from dpty.store.record import Status
 from dpty.store.state import SessionFiles
 from dpty.system.processes import Process
 
 _LOCK = "ask"  # held for the whole of an ask; it holds a mark of the prompt until that has been answered
-_LOOK_SECONDS, _SEARCH_SECONDS = 0.02, 0.05
+_LOOK_SECONDS = 0.02
 _LULL_SECONDS = 1.0  # after which an idle agent that has not marked its end is taken to have ended
 _SILENCE_SECONDS = 2.0  # after which an idle agent that has recorded no end is taken to have been interrupted
 _UPTAKE_SECONDS, _COMMAND_SECONDS = 15.0, 4.0  # for a prompt, or a slash command, to show in the record
+_ENTER_SECONDS = 3.0
 _MARK_LETTERS = 12
 _AT_WORK = ("working", "waiting")
 
@@ -51,48 +52,12 @@ def ask(
         raise Conflict(f"session {files.reference()} speaks a protocol on pipes; use dpty send and dpty logs")
     if kind not in READERS:
         raise not_an_agent(files, kind)
-    if files.status().pid in [process.pid for process in Process(os.getpid()).ancestry()]:
+    if files.status().pid in _callers():
         raise Conflict(f"an agent cannot ask its own session, {files.reference()}; start another with dpty new")
     with closing(_Question(files, text, timeout, on_waiting)) as question:
         question.await_turn()
         question.put(send)
-        return question.await_reply()
-
-
-class _Record:
-    """Follows the session's conversation, through a change of id and a file that has yet to appear."""
-
-    def __init__(self, files: SessionFiles) -> None:
-        self._files, self._searched_at = files, 0.0
-        self._version, self._record = self._record_version(), files.record()
-        self.conversation = Conversation(files, self._record)
-        self.transcript: Transcript | None = None
-
-    @property
-    def has_agent(self) -> bool:
-        return not self._record.typed_away and (self._record.typed_kind or self._record.kind) == self.conversation.kind
-
-    def look(self, since: float) -> tuple[list[Step], bool]:
-        """What is new, and whether that replaces all that was given before."""
-        if (version := self._record_version()) != self._version:
-            self._version, self._record = version, self._files.record()
-            if self.has_agent:
-                before, self.conversation = self.conversation, Conversation(self._files, self._record)
-                if self.conversation.id != before.id:
-                    self.transcript, self._searched_at = None, 0
-        with self.conversation.reading(self.transcript):
-            if self.transcript:
-                with suppress(Rewritten, FileNotFoundError):
-                    return [*self.transcript.read()], False
-            elif time.monotonic() < self._searched_at + _SEARCH_SECONDS:
-                return [], False
-        self.transcript, self._searched_at = self.conversation.find(), time.monotonic()
-        with self.conversation.reading(self.transcript):
-            return (self.transcript.recent(since), True) if self.transcript else ([], False)
-
-    def _record_version(self) -> tuple[int, int] | None:
-        facts = self._files.folder.stat(state.RECORD)
-        return facts and (facts.st_ino, facts.st_mtime_ns)
+        return question.await_reply(send)
 
 
 class _Question:
@@ -102,7 +67,7 @@ class _Question:
         self._files, self._text, self._timeout, self._on_waiting = files, text, timeout, on_waiting
         self._name = files.reference()
         self._deadline = None if timeout is None else time.monotonic() + checks.check_seconds(timeout)
-        self._record = _Record(files)
+        self._record = RecordFollower(files)
         self._lock = files.folder.open(_LOCK, os.O_RDWR | os.O_CREAT)
         self._feed: Feed | None = None
         self._sent_at: float | None = None
@@ -143,10 +108,10 @@ class _Question:
         send(self._text)
         self._follow()  # afresh, since what the keeper said before the prompt no longer holds
 
-    def await_reply(self) -> Reply:
+    def await_reply(self, send: Callable[[str], None]) -> Reply:
         assert self._sent_at
         turn: Turn | None = None
-        damage, has_worked = None, False
+        damage, has_worked, has_pressed_again = None, False, False
         pid, stirred_at = self._files.stored_status().pid, time.monotonic()
         while True:
             # First the agent's state and then its record, which is therefore no older.
@@ -166,6 +131,11 @@ class _Question:
                 return self._conclude(turn, outcome, damage)
             if has_ended:
                 raise Ended(f"the agent in {self._name} ended before it had answered; see dpty events {self._name}")
+            if not (turn or has_pressed_again) and quiet_for > _ENTER_SECONDS:
+                has_pressed_again = True
+                if self._is_in_input_box([_mark_of(self._text)]):
+                    send("")  # an agent that is short of CPU takes Enter for part of the paste
+                    continue
             if not turn and quiet_for > (_COMMAND_SECONDS if self._is_command else _UPTAKE_SECONDS):
                 self._explain_silence(status, damage)
             self._pause()
@@ -233,16 +203,19 @@ class _Question:
 
     def _refuse_if_drafted(self) -> None:
         """Several agents put an interrupted prompt back in their input box, where ours would be joined to it."""
-        pattern, before = READERS[self._record.conversation.kind].input_line, self._before
         marks = [os.pread(self._lock, 256, 0).decode(errors="ignore")]
-        marks += [_mark_of(before.opening.text)] if before and not before.reply else []
-        if pattern and any(marks) and (lines := re.findall(pattern, read_screen(self._files), re.MULTILINE)):
-            shown = _mark_of(lines[-1])
-            if lines[-1].startswith("[Paste") or (shown and any(mark.startswith(shown) for mark in marks)):
-                raise Conflict(
-                    "an interrupted prompt is back in the agent's input box, so nothing was typed; "
-                    f"clear it with dpty send {self._name} -k ctrl-u, or attach"
-                )
+        marks += [_mark_of(self._before.opening.text)] if self._before and not self._before.reply else []
+        if any(marks) and self._is_in_input_box(marks):
+            raise Conflict(
+                "an interrupted prompt is back in the agent's input box, so nothing was typed; "
+                f"clear it with dpty send {self._name} -k ctrl-u, or attach"
+            )
+
+    def _is_in_input_box(self, marks: list[str]) -> bool:
+        pattern = READERS[self._record.conversation.kind].input_line
+        line = "".join(re.findall(pattern, read_screen(self._files), re.MULTILINE)[-1:]) if pattern else ""
+        shown = _mark_of(line)
+        return line.startswith("[Paste") or any(shown and mark.startswith(shown) for mark in marks)
 
     def _mark(self, mark: str) -> None:
         os.ftruncate(self._lock, 0)
@@ -296,6 +269,14 @@ class _Question:
             f"timed out after {self._timeout:g} s"
             + (what if self._sent_at else " while the agent was busy; nothing was typed")
         )
+
+
+def _callers() -> list[int]:
+    """Not past a server that several terminals share, whose parent is whichever of them started it."""
+    line = takewhile(
+        lambda each: not agents.AGENTS["codex"].is_shared_server(each.argv()), Process(os.getpid()).ancestry()
+    )
+    return [process.pid for process in line]
 
 
 def _mark_of(prompt: str) -> str:

@@ -27,6 +27,9 @@ class Message(Value):
     time: str
     text: str
 
+    def __str__(self) -> str:
+        return f"## {self.role}, {self.time}\n\n{self.text.rstrip()}\n\n"
+
 
 class Reply(Value):
     """One turn."""
@@ -47,15 +50,16 @@ class Conversation:
         self._files = files
         self.kind, self.id = record.typed_kind or record.kind, record.agent_session_id
         self.has_messages = bool(self.id) and record.prompt_sent and not record.conversation_is_empty
-        cwd = record.typed_cwd or record.cwd
+        cwd, command, root = record.typed_cwd or record.cwd, record.typed_command or record.command, record.agent_home
         if self.kind == "shell" and record.earlier:  # the agent that was typed into it has been quit
             left = next((each for each in record.earlier if not each.get("empty")), record.earlier[0])
             self.kind, self.id, self.has_messages = left["kind"], left["id"], not left.get("empty")
-            cwd = left["cwd"]
+            cwd, command, root = left["cwd"], left["command"], left.get("storage")
         if self.kind not in READERS:
             raise not_an_agent(files, self.kind)
         env = record.typed_kind and files.environment(state.TYPED_ENVIRONMENT)
         self._context = Context(cwd=cwd, env=env or files.environment())
+        self._context.root = root or agents.AGENTS[self.kind].locate(command, self._context)
 
     def find(self) -> Transcript | None:
         with self.reading(None):
@@ -65,7 +69,7 @@ class Conversation:
         """None only if nothing has been said."""
         transcript = self.find()
         if not transcript and self.has_messages:
-            raise self.unreadable(None, f"it is not in {agents.AGENTS[self.kind].root(self._context)}")
+            raise self.unreadable(None, f"it is not in {self._context.root}")
         return transcript
 
     @contextmanager

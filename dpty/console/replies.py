@@ -36,8 +36,8 @@ def write_transcript(session: Session, as_json: bool) -> None:
     if as_json:
         write(json.dumps([vars(message) for message in session.transcript()]) + "\n")
         return
-    for number, message in enumerate(session.transcript()):
-        _write_text("\n" * bool(number) + f"## {message.role}, {message.time}\n\n{message.text}")
+    for message in session.transcript():
+        _write_text(str(message))
 
 
 def _write_reply(reply: Reply, as_json: bool) -> None:

@@ -31,7 +31,7 @@ class OpencodeTranscript(Transcript):
 
     @staticmethod
     def paths(agent: Agent, conversation: str, context: Context) -> list[str]:
-        path = os.path.join(agent.root(context), "opencode/opencode.db")
+        path = agent.root(context)
         return [path] if os.path.exists(path) else []
 
     def read(self) -> Iterator[Step]:

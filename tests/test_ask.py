@@ -1,0 +1,181 @@
+"""`ask` and `transcript` with a scripted agent, for what a real one cannot be made to do."""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+import dpty as api
+from dpty.agents.transcripts import READERS, turns
+from dpty.agents.transcripts.turns import Kind, Step
+from tests.support import scripted_claude
+from tests.support.driver import python, until
+from tests.support.scripted_claude import ending, line
+
+
+def install_agent(dpty):
+    return dpty.script("claude", f"#!{sys.executable}\n{Path(scripted_claude.__file__).read_text()}")
+
+
+@pytest.fixture
+def agent(dpty):
+    install_agent(dpty)
+    return dpty.new("claude")
+
+
+def record_of(dpty):
+    (path,) = until(lambda: [*dpty.home.glob(".claude/projects/*/*.jsonl")])
+    return path
+
+
+def test_the_api_and_the_commands_give_the_same_turns(dpty, agent):
+    session = api.Client(dpty.env["DPTY_HOME"]).get(agent)
+    assert ([*session.transcript()], dpty("transcript", agent, "--json")) == ([], "[]\n")
+    assert "asked nothing" in dpty.error("transcript", agent, "--last")
+    reply = session.ask("one")
+    assert (reply.prompt, reply.text, reply.outcome, reply.session) == ("one", "heard:one", "done", agent)
+    assert reply == session.last_reply()
+    assert json.loads(dpty("transcript", agent, "--last", "--json")) == vars(reply)
+    question, answer = session.transcript()
+    assert (
+        dpty("transcript", agent) == f"## user, {question.time}\n\none\n\n## assistant, {answer.time}\n\nheard:one\n\n"
+    )
+
+
+@pytest.mark.parametrize(
+    ("prompt", "reply"),
+    [
+        ("overtaken", "heard:overtaken"),
+        ("hooked", "first\n\nheard:hooked"),
+        ("unmarked", "heard:unmarked"),
+        ("sticky", "heard:sticky"),
+        ("hostile", "\033]0;title\a ?"),
+    ],
+)
+def test_the_reply_is_that_of_our_own_whole_turn(dpty, agent, prompt, reply):
+    assert dpty("ask", agent, prompt) == reply + "\n"
+
+
+def test_the_same_words_sent_just_before_are_not_taken_for_ours(dpty, agent):
+    session = api.Client(dpty.env["DPTY_HOME"]).get(agent)
+    session.send("same")
+    reply = session.ask("same")
+    assert [message.time for message in session.transcript() if message.role == "user"][1:] == [reply.started_at]
+
+
+def test_a_reply_cannot_command_a_terminal(dpty, agent):
+    terminal = dpty.terminal("ask", agent, "hostile")
+    assert (terminal.finish(), terminal.received) == (0, b"\\x1b]0;title\\x07 ?\r\n")
+
+
+@pytest.mark.parametrize(
+    ("prompt", "status", "complaint"),
+    [
+        ("damaged", 1, "is damaged"),
+        ("wordless", 125, "without a reply"),
+        ("quit", 125, "ended before"),
+        (" ", 1, "empty"),
+    ],
+)
+def test_no_answer_is_an_error(dpty, agent, prompt, status, complaint):
+    dpty("ask", agent, "one")
+    done = dpty.run("ask", agent, prompt, status=status)
+    assert (done.stdout, complaint in done.stderr.decode()) == (b"", True)
+    assert dpty.run("transcript", agent, "--last", status=None).stdout == (b"heard:one\n" if prompt == " " else b"")
+
+
+def test_only_a_running_agent_can_be_asked(dpty, agent):
+    assert "not running an agent" in dpty.error("ask", shell := dpty.shell(), "touch typed", status=125)
+    assert "not running an agent" in dpty.error("transcript", shell)
+    assert "no session" in dpty.error("ask", "nobody", "one", status=125)
+    dpty("stop", agent)
+    assert "dpty resume" in dpty.error("ask", agent, "one", status=125)
+    assert "touch" not in dpty("screen", shell)
+
+
+def test_an_ask_that_is_killed_holds_up_nobody(dpty, agent):
+    (dpty.project / "hold").touch()
+    first = dpty.start("ask", agent, "one")
+    record_of(dpty)
+    second = dpty.start("ask", agent, "two")
+    first.kill()
+    (dpty.project / "hold").unlink()
+    assert second.communicate(timeout=30) == (b"heard:two\n", b"")
+
+
+def test_a_record_that_cannot_be_read_is_an_error(dpty, agent):
+    dpty("ask", agent, "one")
+    dpty("stop", agent)
+    path = record_of(dpty)
+    path.write_text(path.read_text() + "\0\0torn\n" + line("user", "two") + ending("second") + '{"half')
+    done = dpty.run("transcript", agent, status=1)
+    assert b"heard:one" in done.stdout and b"second" in done.stdout and b"is damaged" in done.stderr
+    assert dpty("transcript", agent, "--last") == "second\n"
+    for spoil in (lambda: path.write_text('{"type": "from-the-future"}\n'), path.unlink, path.mkdir):
+        spoil()
+        for flags in ([], ["--last"], ["--json"]):
+            assert "cannot read claude's record" in dpty.error("transcript", agent, *flags)
+
+
+def test_a_shell_keeps_the_transcript_of_an_agent_that_has_been_quit(dpty):
+    install_agent(dpty)
+    session, conversation = dpty.shell(), "0b9c1d2e-1111-4222-8333-444455556666"
+    dpty("send", session, f"CLAUDE_CONFIG_DIR=~/other claude --session-id {conversation}")
+    dpty.reach(session, kind="claude")
+    assert dpty("ask", session, "one") == "heard:one\n"
+    assert "ended before" in dpty.error("ask", session, "quit", status=125)
+    dpty.reach(session, kind="shell")
+    assert "not running an agent" in dpty.error("ask", session, "two", status=125)
+    assert "heard:one" in dpty("transcript", session)
+
+
+def test_the_record_is_found_where_the_agents_environment_puts_it(dpty):
+    install_agent(dpty)
+    session = dpty.new("claude", options=["-e", f"CLAUDE_CONFIG_DIR={dpty.home}/second [account]"])
+    assert dpty("ask", session, "one") == dpty("transcript", session, "--last") == "heard:one\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux counts the bytes that a process reads")
+def test_asking_reads_only_the_end_of_a_long_record(dpty, agent):
+    dpty("ask", agent, "one")
+    with record_of(dpty).open("a") as file:
+        file.write((line("user", "old") + ending("x" * 2000)) * 15_000)
+    source = f"""import dpty
+session = dpty.Client().get({agent!r})
+print(session.ask("two").text, session.last_reply().text, open("/proc/self/io").read().split()[1])"""
+    *replies, read = subprocess.check_output(python(source), env=dpty.env, text=True).split()
+    assert (replies, int(read) < 10_000_000) == (["heard:two", "heard:two"], True)
+
+
+def test_a_record_is_read_the_same_however_its_writes_are_split(tmp_path):
+    data, path = (
+        (line("user", "é") + line("assistant", "a", isSidechain=True) + ending("b")).encode(),
+        tmp_path / "a.jsonl",
+    )
+    reader, steps = READERS["claude"](str(path), ""), []
+    for at in range(len(data)):
+        with path.open("ab") as file:
+            file.write(data[at : at + 1])
+        steps += reader.read()
+    assert [(step.kind, step.text) for step in steps if step.text] == [(Kind.PROMPT, "é"), (Kind.TEXT, "b")]
+
+
+@pytest.mark.parametrize(
+    ("story", "expected"),
+    [
+        ("PROMPT:a TEXT:b TOOL STEER:c TEXT:d END", ("a", "b\n\nd", "done")),
+        ("PROMPT:a TEXT:b END PROMPT:c", ("c", "", None)),
+        ("PROMPT:a TEXT:b END COMMAND:/c", ("a", "b", "done")),
+        ("PROMPT:a TEXT:b END COMMAND:/c TEXT:d END", ("/c", "d", "done")),
+        ("PROMPT:a TEXT:b END CUT", ("a", "b", "interrupted")),
+        ("PROMPT:a FAILURE END", ("a", "", "failed")),
+        ("PROMPT:a LATE_TEXT:b TEXT:c END", ("a", "c", "done")),
+    ],
+)
+def test_steps_add_up_to_the_latest_turn(story, expected):
+    words = (word.partition(":") for word in story.split())
+    turn = turns.latest(Step(kind=Kind[kind], time=time.time(), text=text) for kind, _, text in words)
+    assert (turn.opening.text, turn.reply, turn.outcome) == expected
