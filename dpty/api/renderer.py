@@ -42,8 +42,8 @@ class Renderer:
         self.begin(data)
         return self.collect()
 
-    def begin(self, data: bytes) -> None:
-        """Feed without waiting. `collect` must be called next."""
+    def begin(self, data: bytes, at: int = 0) -> None:
+        """Feed without waiting. `collect` must be called next. The offset is for drawers that tell the time."""
         if self._fed > _REPLAYED_BYTES:
             self.save()
         self._pending = data
@@ -91,3 +91,17 @@ class Renderer:
                 return
             except Died:
                 continue
+
+
+class Unguarded(PlainText):
+    """Called as a `Renderer` is, for a process that may itself crash."""
+
+    def __init__(self, size: tuple[int, int]) -> None:
+        super().__init__(*size)
+
+    def call(self, method: str, *arguments: object) -> bytes:
+        text: bytes = getattr(self, method)(*arguments)
+        return text
+
+    def close(self) -> None:
+        pass

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections import deque
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
+from typing import Protocol
 
 from dpty import messages
 from dpty.api.connection import Connection
@@ -31,18 +32,34 @@ class Manner(Frozen):
     place: Place | None = None  # a reader's; each piece then comes with the place after it
 
 
-Pieces = Generator[tuple[bytes, Place | None], None, None]
+class Model(Protocol):
+    """`PlainText`, wherever it runs."""
 
-_C0 = re.compile(rb"[\0-\x08\x0b-\x1f]")
+    def feed(self, data: bytes) -> bytes: ...
+    def call(self, method: str, *arguments: object) -> bytes: ...
+    def load(self, saved: bytes) -> bool: ...
+    def save(self) -> bytes: ...
+    def close(self) -> None: ...
+
+
+class Drawer(Model, Protocol):
+    def begin(self, data: bytes, at: int) -> None: ...
+    def collect(self) -> bytes: ...
+
+
+Pieces = Generator[tuple[bytes, Place | None], None, None]
+Render = Callable[[SessionFiles, Iterable[Entry], bool, Manner], Pieces]
+
+_C0 = bytes([*range(9), *range(11, 32)])
 _C1 = re.compile(rb"\xc2([\x80-\x84\x86-\x9f])")
 _LONGEST_HELD_LINE = 32 * 1024 * 1024
 _FIRST_TAIL_BYTES = 256 * 1024
 _PIPE_LINES, _PIPE_SCROLLBACK_LINES = 24, 10_000
 
 
-def _harmless(lines: bytes) -> bytes:
+def harmless(lines: bytes) -> bytes:
     """Without what would command a terminal. JSON strings may hold C1 controls, so those get JSON's own escapes."""
-    return _C1.sub(lambda found: b"\\u00%x" % found[1][0], _C0.sub(b"", lines))
+    return _C1.sub(lambda found: b"\\u00%x" % found[1][0], lines.translate(None, _C0))
 
 
 def whole_lines(source: Iterable[Entry], manner: Manner) -> Pieces:
@@ -60,16 +77,22 @@ def whole_lines(source: Iterable[Entry], manner: Manner) -> Pieces:
         end = entry.at + len(entry.data)
         if cut := cut or (len(held) - held.endswith(b"\xc2") if len(held) > _LONGEST_HELD_LINE else 0):
             text, held = bytes(held[:cut]), held[cut:]
-            yield _harmless(text), Place(offset=end - len(held))
+            yield harmless(text), Place(offset=end - len(held))
     if not manner.is_open_ended:
-        yield _harmless(bytes(held)), Place(offset=end)
+        yield harmless(bytes(held)), Place(offset=end)
 
 
-def as_shown(source: Iterable[Entry], size: tuple[int, int], manner: Manner, earlier: Iterable[Entry] = ()) -> Pieces:
+def as_shown(
+    source: Iterable[Entry],
+    size: tuple[int, int],
+    manner: Manner,
+    earlier: Iterable[Entry] = (),
+    drawer: Drawer | None = None,
+) -> Pieces:
     """For a terminal session. `earlier` is the output before the reader's place, in case its screen will not load."""
     from dpty.api.renderer import Renderer
 
-    with closing(Renderer(size)) as renderer:
+    with closing(drawer or Renderer(size)) as renderer:
         place = manner.place or Place()
         if place.screen and not renderer.load(place.screen):
             for entry in earlier:
@@ -98,7 +121,7 @@ def as_shown(source: Iterable[Entry], size: tuple[int, int], manner: Manner, ear
             text = renderer.collect()
             text += renderer.call("restart") if is_new_run else b""
             text += renderer.call("resize", *new_size) if new_size else b""
-            renderer.begin(entry.data)
+            renderer.begin(entry.data, entry.at)
             end, new_size, is_new_run = entry.at + len(entry.data), None, False
             if manner.is_watched:
                 yield text + renderer.collect() + renderer.call("pause", True), here()
@@ -115,7 +138,11 @@ def render(files: SessionFiles, source: Iterable[Entry], raw: bool, manner: Mann
     status = files.stored_status()
     if status.pipe:
         return whole_lines(source, manner)
-    return as_shown(source, status.size, manner, stored(files, 0, manner.place.offset if manner.place else 0))
+    return as_shown(source, status.size, manner, earlier_than(files, manner))
+
+
+def earlier_than(files: SessionFiles, manner: Manner) -> Iterable[Entry]:
+    return stored(files, 0, manner.place.offset if manner.place else 0)
 
 
 def read_screen(
@@ -157,7 +184,13 @@ def _read_saved(files: SessionFiles, size: tuple[int, int], request: messages.Sc
 
 
 def last_lines(
-    files: SessionFiles, count: int, *, raw: bool, name: str = journal.OUTPUT, end: int | None = None
+    files: SessionFiles,
+    count: int,
+    *,
+    raw: bool,
+    name: str = journal.OUTPUT,
+    end: int | None = None,
+    render: Render = render,
 ) -> Iterable[bytes]:
     """Renders ever longer tails until one holds more lines than were asked for."""
     spans = segments(files, name)

@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from functools import partial
 
 from dpty.api.feed import entries, segments, stored
-from dpty.api.text import Manner, Place, last_lines, render
+from dpty.api.text import Manner, Place, Render, last_lines, render
 from dpty.console import output
 from dpty.errors import InvalidInput
 from dpty.store import journal, readers
@@ -23,22 +24,27 @@ def write(
     lines: int | None = None,
     reader: str | None = None,
     stderr: bool = False,
+    since: str | None = None,
+    timestamps: bool = False,
 ) -> None:
     if reader is not None and (lines is not None or stderr):
         raise InvalidInput("--reader gives all that is unread, so it cannot go with -n or --stderr; drop one")
     if stderr and (follow or not files.stored_status().pipe):
         raise InvalidInput("--stderr is for a pipe session, and cannot follow; drop it, or -f")
-    name = journal.STDERR if stderr else journal.OUTPUT
+    if raw and timestamps:
+        raise InvalidInput("--raw adds nothing to the output, so it cannot go with -t; drop one")
+    name, is_timed = journal.STDERR if stderr else journal.OUTPUT, timestamps or since is not None
+    draw = _timed(files, name, since, timestamps, follow) if is_timed else render
     start, screen = (0, b"") if reader is None else readers.load_with_screen(files.folder, reader)
     last = b""
     if lines is not None:
         start = max((end for _, end in segments(files, name)), default=0)
-        last = b"".join(last_lines(files, lines, raw=raw, name=name, end=start))
+        last = b"".join(last_lines(files, lines, raw=raw, name=name, end=start, render=draw))
         output.write(last)
         if not follow:
             _end_line(last, raw)
             return
-    if raw and not follow and reader is None and output.takes_files():
+    if raw and not follow and reader is None and not is_timed and output.takes_files():
         _copy_raw(files, name)
         return
 
@@ -53,13 +59,22 @@ def write(
     is_open_ended = reader is not None and not follow and files.status().state == "running"
     place = None if reader is None else Place(offset=start, screen=screen)
     manner = Manner(is_watched=follow, is_open_ended=is_open_ended, place=place)
-    with closing(render(files, noting_gaps(source, start), raw, manner)) as pieces:
+    with closing(draw(files, noting_gaps(source, start), raw, manner)) as pieces:
         for text, place in pieces:
             output.write(text)
             last = text or last
             if reader is not None and place:
                 _save(files, reader, place)
     _end_line(last, raw)
+
+
+def _timed(files: SessionFiles, name: str, since: str | None, shows_times: bool, follow: bool) -> Render:
+    from dpty.api import clock, stamping
+
+    timer = clock.Clock(files, name, None if since is None else clock.parse(since), is_live=follow)
+    if caveat := timer.caveat():
+        output.complain(caveat)
+    return partial(stamping.render_timed, clock=timer, shows_times=shows_times)
 
 
 def _save(files: SessionFiles, reader: str, place: Place) -> None:

@@ -21,7 +21,8 @@ def _gap(terminal: Terminal, row: int) -> bytes:
 
 def lines_of(terminal: Terminal, first: int, end: int) -> bytes:
     """Each whole line ends in a newline; the start of a longer one does not."""
-    if end > first and terminal.row_has(end - 1, "WRAP") and end < terminal.history_rows + terminal.rows:
+    is_cut = end > first and terminal.row_has(end - 1, "WRAP") and end < terminal.history_rows + terminal.rows
+    if is_cut and terminal.format(end - 1, end):  # libghostty ends a line at a row with no text, wrapped or not
         start = max(first, terminal.line_start(end - 1))
         return lines_of(terminal, first, start) + terminal.format(start, end, unwrap=True) + _gap(terminal, end - 1)
     filled = end

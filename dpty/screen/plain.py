@@ -16,7 +16,7 @@ from dpty.screen.ghostty import ScreenError, Terminal, ffi
 from dpty.screen.lines import join, lines_of
 from dpty.screen.model import blank_terminal
 from dpty.screen.sequences import CANCEL, RESET_EVERYTHING
-from dpty.values import Any, Value
+from dpty.values import Any, Value, replace
 
 _WIPES_AND_REGIONS = re.compile(rb"\x1b(?:\[(?:[23]J|H\x1b\[0?J|\?(?:1049|1047|47)[hl]|\d{0,5}+;?+\d{0,5}+r)|c)")
 _JUMPS = re.compile(rb"(\x1b(?:\[[\d;]*[AFHJLMTdfsu]|[78M]))")  # between these, output only flows down
@@ -26,6 +26,7 @@ _UNFINISHED = re.compile(
     rb"(?:\x1b(?:\[(?:[?\d;:]*|H(?:\x1b(?:\[0?)?)?))?|[\xc2-\xf4]|[\xe0-\xf4][\x80-\xbf]|[\xf0-\xf4][\x80-\xbf]{2})\Z"
 )
 _LONGEST_HELD = 32
+_AUTOWRAP, _SIDE_MARGINS = 7, 69
 _ERASE_SCROLLBACK, _CLEAR, _OPEN_STRING = b"\x1b[3J", b"\x1b[H\x1b[J", b"\x1b]99999;"
 _PIECE = 32 * 1024  # bounds the scrollback that builds up between harvests
 _LONGEST_KEPT = 64 * 1024  # of a line, or of a sequence
@@ -113,6 +114,33 @@ class PlainText:
         terminal = self._terminal
         head = b"" if terminal.on_alternate_screen else self._notes.head
         return invisible.put_back(head + terminal.format(0, terminal.history_rows + terminal.rows, unwrap=True))
+
+    def ungiven(self) -> bytes:
+        """The lines on the screen that have not been given yet. They do not count as given."""
+        notes = self._notes
+        self._notes = replace(notes, given=[*notes.given])
+        text, self._notes = self._changed_header() + self._screen(), notes
+        return invisible.put_back(text)
+
+    def give_above_cursor(self) -> bytes:
+        """For lines that are sure not to be rewritten."""
+        return self._give(self._early(self._terminal.history_rows + self._terminal.cursor[1]))
+
+    def is_flowing(self, cols: int, rows: int, ending: bytes) -> bool:
+        """Whether lines scroll up from a blank last row as they were written. The last ones ended with this text."""
+        terminal, notes = self._terminal, self._notes
+        if notes.held or notes.bottom or terminal.on_alternate_screen or not terminal.between_sequences:
+            return False
+        last = ending[ending.rfind(b"\n", 0, -1) + 1 :]
+        return (
+            (terminal.cols, terminal.rows, terminal.cursor) == (cols, rows, (0, rows - 1))
+            and bool(terminal.mode(_AUTOWRAP) and not terminal.mode(_SIDE_MARGINS))
+            and not terminal.format_state(terminal=("scrolling_region",), screen=("charsets",))
+            and re.findall(rb"(\d+)G", terminal.format_state(terminal=("tabstops",)))
+            == [b"%d" % column for column in range(9, cols, 8)]
+            and last != b"\n"
+            and join(notes.head, self._lines(rows - 1)).endswith(last)
+        )
 
     def save(self) -> bytes:
         """All that `load` needs to go on from here, unless libghostty cannot copy the screen just now."""

@@ -2,18 +2,20 @@
 
 A journal is a folder of segments. `OFFSET.out` holds the program's bytes and nothing else, so any
 prefix of it is valid, and `OFFSET.marks` notes resizes and restarts as JSON lines. Offsets count
-every byte since the session began, and never go back.
+every byte since the session began, and never go back. `OFFSET.times` is described in `times`.
 
 Marks cannot grow without limit: past a few at one offset each is merged into the last, and a segment's marks count
-against the cap once they are more than a few.
+against the cap once they are more than a few. So do its times, but for the first.
 """
 
 from __future__ import annotations
 
 import json
 import os
+import time
 
 from dpty.errors import StorageError
+from dpty.store import times
 from dpty.values import Value
 
 TYPE_CHECKING = False
@@ -40,7 +42,7 @@ class Entry(Value):
     count: int = 1  # how many marks were merged into this one
 
 
-def _name(start: int, suffix: str = "out") -> str:
+def file_name(start: int, suffix: str = "out") -> str:
     return f"{start:020d}.{suffix}"
 
 
@@ -74,7 +76,7 @@ def stretches(
         if max(first, start) >= min(stop, end):
             continue
         try:
-            fd = folder.open(_name(first))
+            fd = folder.open(file_name(first))
         except FileNotFoundError:
             continue  # trimmed while we read
         try:
@@ -138,10 +140,12 @@ class Writer:
     def move_to(self, folder: Folder) -> None:
         self.close()
         self.folder, self._spans = folder, segments(folder)
-        found = ((start, folder.stat(_name(start, "marks"))) for start, _ in self._spans)
-        self._mark_bytes = {start: facts.st_size for start, facts in found if facts}
+        self._mark_bytes, self._time_bytes = self._sizes("marks"), self._sizes(times.SUFFIX)
+        self._timed = (-1, times.UNKNOWN)  # the segment and second of the last record
 
-    def append(self, data: bytes) -> None:
+    def append(self, data: bytes, written_at: float | None = None) -> None:
+        """`written_at` is when the program wrote it, if that was not just now."""
+        second = int(time.time() if written_at is None else written_at)
         at, self.end, self.marks_at_end = self.end, self.end + len(data), 0
         view = memoryview(data)[max(0, len(data) - self._budget) :]
         at += len(data) - len(view)
@@ -149,11 +153,12 @@ class Writer:
             while view:
                 start = self._segment_for(at)
                 piece = view[: start + self._segment_bytes - at]
+                self._note_time(start, at, second)
                 self._trim(len(piece))
                 written = os.write(self._fd, piece)
                 at, view = at + written, view[written:]
                 self._spans[-1] = (start, at)
-                self._unsynced.add(_name(start))
+                self._unsynced.add(file_name(start))
         except OSError:
             self.close()
             raise
@@ -187,7 +192,7 @@ class Writer:
             self.close()
             start = at
         if self._fd < 0:
-            self._fd = self.folder.open(_name(start), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+            self._fd = self.folder.open(file_name(start), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         if start == at and self._spans[-1:] != [(at, at)]:
             if self._spans and self._spans[-1][0] == self._spans[-1][1]:
                 self._drop(-1)  # a full disk would otherwise leave a trail of empty segments
@@ -197,7 +202,7 @@ class Writer:
         return start
 
     def _note(self, start: int, mark: dict[str, Any]) -> None:
-        name = _name(start, "marks")
+        name = file_name(start, "marks")
         is_crowded = self.marks_at_end >= _UNMERGED_MARKS and "version" not in mark
         if is_crowded and (merged := _merge(self.folder.read(name), mark)):
             self.folder.replace(name, merged)
@@ -209,9 +214,21 @@ class Writer:
         self.marks_at_end += mark["at"] == self.end
         self._unsynced.add(name)
 
+    def _note_time(self, start: int, at: int, second: int) -> None:
+        if self._timed != (start, second) or at == start:
+            name = file_name(start, times.SUFFIX)
+            self._time_bytes[start] = times.append(self.folder, name, at, second)
+            self._timed = start, second
+            self._unsynced.add(name)
+
+    def _sizes(self, suffix: str) -> dict[int, int]:
+        found = ((start, self.folder.stat(file_name(start, suffix))) for start, _ in self._spans)
+        return {start: facts.st_size for start, facts in found if facts}
+
     def _weight(self, start: int, stop: int) -> int:
         """What a segment takes of the cap."""
-        return stop - start + max(0, self._mark_bytes.get(start, 0) - _FREE_MARK_BYTES)
+        mark_bytes = max(0, self._mark_bytes.get(start, 0) - _FREE_MARK_BYTES)
+        return stop - start + mark_bytes + max(0, self._time_bytes.get(start, 0) - times.RECORD.size)
 
     def _trim(self, room: int) -> None:
         while (
@@ -222,9 +239,10 @@ class Writer:
 
     def _drop(self, index: int) -> None:
         start, _ = self._spans.pop(index)
-        self.folder.remove(_name(start))
-        self.folder.remove(_name(start, "marks"))
+        for suffix in ("out", "marks", times.SUFFIX):
+            self.folder.remove(file_name(start, suffix))
         self._mark_bytes.pop(start, None)
+        self._time_bytes.pop(start, None)
 
 
 def _merge(noted: bytes, mark: dict[str, Any]) -> bytes | None:

@@ -42,6 +42,10 @@ class Child:
             self.close()
             raise
 
+    def fileno(self) -> int:
+        """Readable once `result` would not wait."""
+        return self._peer.fileno()
+
     def call(self, method: str, *arguments: object, timeout: float | None = None) -> Any:
         """Raises Died, or TimeoutError; after either it can only be closed."""
         self.begin(method, *arguments)
