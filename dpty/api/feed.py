@@ -17,6 +17,7 @@ from dpty.store.journal import Entry
 from dpty.store.state import STATUS, SessionFiles
 
 T = TypeVar("T")
+BUSY = ("working", "waiting")
 _LOCK_CHECK_SECONDS = 0.01
 
 
@@ -86,6 +87,7 @@ class Feed:
         self.first = connection.ask(request)
         self.place = self.first.at if start is None else start
         self.activity: str | None = None
+        self.has_lost_track = False  # of the latest turn: it was under way, and then nothing was known
         self.farewell: Farewell | None = None
         self.was_cut_off = False  # its keeper went without a farewell, and another may be taking over
         self._is_between_keepers = False
@@ -131,13 +133,19 @@ class Feed:
         elif isinstance(news, Farewell):
             self.farewell = news
         elif isinstance(news, Doing):
-            self.activity = news.activity
+            self._note(news.activity)
         else:
             self.place = news.at + len(data)
             yield Entry(at=news.at, data=data, size=news.size, restart=news.restart)
 
+    def _note(self, activity: str | None) -> None:
+        if activity in BUSY or self.activity in BUSY:
+            self.has_lost_track = activity is None
+        self.activity = activity
+
     def _rejoin(self, timeout: float | None) -> Iterator[Entry]:
-        files, self.activity = self._files, None
+        files = self._files
+        self._note(None)
         self.close()
         await_restart(files, timeout)
         is_over = not files.folder.stat(STATUS) or (self._stop and files.status().state == "stopped")

@@ -5,15 +5,16 @@ from __future__ import annotations
 import re
 import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, closing
 
 from dpty import checks
-from dpty.api.feed import Feed, glance, segments, stored, stored_farewell
+from dpty.api.feed import BUSY, Feed, glance, segments, stored, stored_farewell
 from dpty.api.matching import FOUND, FOUND_AT_EDGE, MISSING, Search
 from dpty.api.text import read_screen
 from dpty.errors import DptyError, Ended, InvalidInput, TimedOut
 from dpty.messages import Follow
+from dpty.store import events
 from dpty.store.journal import Entry
 from dpty.store.state import SessionFiles
 from dpty.system.child import Child, Died
@@ -22,17 +23,18 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from dpty.api.renderer import Renderer
 
+States = str | Sequence[str] | None
+
 _LOOK_INTERVAL, _QUIET_SECONDS = 0.1, 0.03
 _GRACE_SECONDS = 0.5  # so that even `--timeout 0` finds what is already there
 _DRAWN_BYTES, _FLOOD_BYTES, _KEPT_BYTES = 256 * 1024, 32 * 1024, 16 * 1024
 
 
 def wait(
-    files: SessionFiles, regex: str | None, activity: str | None, timeout: float | None, *, new: bool, screen: bool
+    files: SessionFiles, regex: str | None, activity: States, timeout: float | None, *, new: bool, screen: bool
 ) -> int:
-    _check_pattern(regex, new, screen)
-    wanted = activity and checks.check_choice("activity", activity, checks.ACTIVITIES)
-    deadline = None if timeout is None else time.monotonic() + checks.check_seconds(timeout)
+    wanted = check(regex, activity, timeout, new=new, screen=screen)
+    deadline = None if timeout is None else time.monotonic() + timeout
     has_pattern = regex is not None
     try:
         with ExitStack() as cleanup:
@@ -45,7 +47,8 @@ def wait(
                 if is_found and not wanted:
                     return 0
             while feed and not feed.farewell:
-                if wanted and feed.activity == wanted:
+                if feed.activity in wanted:
+                    _refuse_cut_turn(files, feed)
                     return 0
                 for _ in feed.step(_left(deadline)):
                     _check(deadline)
@@ -63,7 +66,21 @@ def wait(
     return code
 
 
-def _check_pattern(regex: str | None, new: bool, screen: bool) -> None:
+def _refuse_cut_turn(files: SessionFiles, feed: Feed) -> None:
+    """An agent that was started again in the middle of a turn is idle, but has not finished."""
+    if feed.activity != "idle" or not feed.has_lost_track:
+        return
+    for event in reversed(events.Cursor().read(files)):
+        if event.details.get("activity") in BUSY:
+            return
+        if event.event in ("exit", "restart", "resume"):
+            name = files.reference()
+            raise Ended(f"session {name} was started again, which cut its turn off; see dpty events {name}")
+
+
+def check(regex: str | None, activity: States, timeout: float | None, *, new: bool, screen: bool) -> list[str]:
+    """Returns the states that are wanted."""
+    checks.check_seconds(timeout or 0)
     if new and screen:
         raise InvalidInput("--new and --screen cannot go together; drop one")
     if regex is None and (new or screen):
@@ -72,6 +89,8 @@ def _check_pattern(regex: str | None, new: bool, screen: bool) -> None:
         re.compile(regex or "", re.MULTILINE)
     except (re.error, OverflowError, RecursionError) as error:
         raise InvalidInput(f"{regex!r:.80} is not a regular expression: {error}; escape it with \\") from None
+    states = [activity] if activity and isinstance(activity, str) else activity or ()
+    return [checks.check_choice("activity", each, checks.ACTIVITIES) for each in states]
 
 
 class Lookout:

@@ -1,0 +1,83 @@
+"""One wait on several sessions. Each is an ordinary wait in a child of its own, which can be ended at any moment."""
+
+from __future__ import annotations
+
+import select
+from collections.abc import Generator, Sequence
+from contextlib import ExitStack, closing
+from typing import Any
+
+from dpty import errors
+from dpty.api import wait
+from dpty.errors import DptyError, Ended, InvalidInput, StorageError, TimedOut
+from dpty.store.state import SessionFiles
+from dpty.system.child import Child, Died
+from dpty.values import Value
+
+
+class Held(Value):
+    """A session for which a wait ended as asked."""
+
+    session: str
+    name: str
+    status: int  # the program's if there was no condition, else 0
+
+
+class Waiter:
+    def __init__(self, home: str, session_id: str) -> None:
+        self._home, self._id = home, session_id
+
+    def wait(self, condition: dict[str, Any]) -> int | tuple[str, str]:
+        """A status, or an error's class and message."""
+        try:
+            return wait.wait(SessionFiles(self._home, self._id), **condition)
+        except (DptyError, OSError) as error:
+            return type(error).__name__, str(error)
+
+
+def as_they_hold(home: str, ids: Sequence[str], *, needs_all: bool, **condition: Any) -> Generator[Held, None, None]:
+    """Raises as soon as the whole can no longer hold, or when the time is up."""
+    names = {each: SessionFiles(home, each).name() for each in ids}
+    if not names:
+        raise InvalidInput("there is no session to wait for; name at least one")
+    condition["activity"] = wait.check(**condition)
+    failures: list[DptyError] = []
+    late: list[str] = []
+    with closing(_outcomes(home, [*names], condition)) as outcomes:
+        for each, outcome in outcomes:
+            if isinstance(outcome, int):
+                yield Held(session=each, name=names[each], status=outcome)
+                if not needs_all:
+                    return
+            elif isinstance(outcome, TimedOut):
+                late.append(each)
+            elif needs_all:
+                raise outcome
+            else:
+                failures.append(outcome)
+    if late:
+        waited_for = ", ".join(name for each, name in names.items() if each in late)
+        raise TimedOut(f"timed out after {condition['timeout']:g} s waiting for {waited_for}")
+    if failures:
+        raise Ended(f"the wait can hold for none of them: {failures[0]}") if failures[1:] else failures[0]
+
+
+def _outcomes(
+    home: str, ids: list[str], condition: dict[str, Any]
+) -> Generator[tuple[str, int | DptyError], None, None]:
+    poller, waiting = select.poll(), {}
+    with ExitStack() as cleanup:
+        for each in ids:
+            child = cleanup.enter_context(closing(Child(Waiter, home, each)))
+            child.begin("wait", condition)
+            poller.register(child, select.POLLIN)
+            waiting[child.fileno()] = each, child
+        while waiting:
+            for fd, _ in poller.poll():
+                poller.unregister(fd)
+                each, child = waiting.pop(fd)
+                try:
+                    result = child.result()
+                except Died:
+                    raise StorageError("a process of this wait was killed; try again") from None
+                yield each, result if isinstance(result, int) else errors.by_name(result[0])(result[1])
