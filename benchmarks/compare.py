@@ -1,7 +1,7 @@
 """dpty beside tmux, GNU screen, zellij and dtach, on the same work, interleaved in one run.
 
 Usage: python benchmarks/compare.py [--rounds N] [--peers tmux,dtach] [--baseline DPTY] [PART...]
-The parts are echo, interrupt, throughput, versions, commands, memory, loss and logs; the default is all of them.
+The parts are echo, interrupt, throughput, versions, commands and logs; the default is all of them.
 DPTY is the command of another installation, such as the last release, to race as well.
 Peers that are not on PATH are left out. Run it on an otherwise idle machine.
 """
@@ -11,11 +11,9 @@ import json
 import os
 import random
 import shutil
-import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 from statistics import median, quantiles
 
 import psutil
@@ -242,58 +240,6 @@ def commands(rig, options):
     del rig.env["DPTY_SESSION"]
 
 
-def memory(rig, _options):
-    def keepers():
-        time.sleep(3)
-        return [psutil.Process(info["keeper_pid"]) for info in json.loads(rig.dpty("ls", "--json"))]
-
-    def pss(label):
-        return [
-            f"PSS per keeper, over ten, {label}",
-            f"{sum(each.memory_full_info().pss for each in keepers()) / 1e7:.1f} MB",
-            "",
-        ]
-
-    for _ in range(10):
-        filled(rig, "coloured logs", 2_000_000)
-    yield pss("with 10,000 coloured lines")
-    rig.clear()
-    for _ in range(10):
-        rig.dpty("new", "-d")
-    yield pss("empty")
-    tasks = [task for keeper in keepers() for task in Path(f"/proc/{keeper.pid}/task").iterdir()]
-
-    def switches():
-        return sum(
-            int(line.split()[1])
-            for task in tasks
-            for line in (task / "status").read_text().splitlines()
-            if "ctxt" in line
-        )
-
-    before = switches()
-    time.sleep(60)
-    yield ["Wake-ups of ten idle keepers in 60 s", str(switches() - before), ""]
-
-
-def loss(rig, _options):
-    gaps = []
-    for count in range(30):
-        pause = "time.sleep(0.001)" if count % 2 else "pass"
-        clock = f"import time\nwhile True: print(f'{{time.time():.6f}} ' * 50, flush=True); {pause}"
-        command = [DPTY, "new", "-n", name := rig.name(), sys.executable, "-c", clock]
-        with Terminal(rig, command) as terminal:
-            terminal.drain(0.4 + count / 100)
-            keeper = json.loads((next((rig.root / "state/keepers").iterdir()) / "status.json").read_text())[
-                "keeper_pid"
-            ]
-            os.kill(keeper, signal.SIGKILL)
-            killed_at = time.time()
-            gaps.append(killed_at - float(rig.dpty("logs", "--raw", "-n", "2", name).split()[0]))
-        rig.clear()
-    yield ["Output lost to `kill -9` of the keeper, worst of 30", f"{max(gaps) * 1e3:.0f} ms", ""]
-
-
 def logs(rig, options):
     for kind in ("plain logs", "coloured logs"):
         session = filled(rig, kind, 80_000_000)
@@ -324,7 +270,7 @@ def logs(rig, options):
 
 
 def main():
-    races, solos = [echo, interrupt, throughput, versions], [commands, memory, loss, logs]
+    races, solos = [echo, interrupt, throughput, versions], [commands, logs]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=[part.__name__ for part in races + solos])
     parser.add_argument("--rounds", type=int, default=5)

@@ -110,12 +110,14 @@ class Rig(contextlib.AbstractContextManager):
         """Those that this rig started, known by their home or, for keepers, their files."""
         found = []
         for process in psutil.process_iter():
-            with contextlib.suppress(psutil.Error):
+            with contextlib.suppress(psutil.Error, OSError):
                 is_keeper = any(
                     word.endswith(("keeper/start.py", "dpty-keeper", "dpty-holder")) for word in process.cmdline()
                 )
                 places = (
-                    [file.path for file in process.open_files()] if is_keeper else [process.environ().get("HOME", "")]
+                    [os.readlink(fd) for fd in Path(f"/proc/{process.pid}/fd").iterdir()]
+                    if is_keeper
+                    else [process.environ().get("HOME", "")]
                 )
                 if any(place.startswith(str(self.root)) for place in places):
                     found.append(process)
@@ -123,9 +125,10 @@ class Rig(contextlib.AbstractContextManager):
 
     def clear(self):
         while found := self.processes():
-            for process in found:
-                with contextlib.suppress(psutil.Error):
-                    process.kill()
+            for number in (signal.SIGSTOP, signal.SIGKILL):  # or a keeper and its holder would replace each other
+                for process in found:
+                    with contextlib.suppress(psutil.Error):
+                        process.send_signal(number)
             time.sleep(0.05)
         shutil.rmtree(self.root / "state", ignore_errors=True)
 

@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from dpty.screen.sequences import strip
 from tests.support.driver import BASH, until
 
 OLD_LOGIN = {"TERM": "xterm-kitty", "DISPLAY": ":1", "XAUTHORITY": "/old", "DBUS_SESSION_BUS_ADDRESS": "unix:old"}
@@ -62,7 +63,7 @@ def test_a_shell_whose_directory_has_gone_opens_in_the_nearest_parent(dpty, endi
     terminal = dpty.attach("main", "-c")
     terminal.type('echo "in $PWD."\r')
     terminal.expect(f"in {dpty.project}\\.")
-    assert b"a/b has gone" in terminal.received and "a/b" in dpty.info(session)["notice"]
+    assert b"a/b has gone" in strip(bytes(terminal.received)) and "a/b" in dpty.info(session)["notice"]
     if "agent" in ending:
         assert (dpty.home / "runs").read_text() == "\n" and "'abc'" in str(dpty.info(session))
 

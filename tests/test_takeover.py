@@ -26,10 +26,10 @@ def kinds(dpty, session):
     return [event["event"] for event in dpty.events(session)]
 
 
-def kill_keepers(dpty, session):
+def kill_keepers(session):
     """Whichever there is just now, even one that is still starting."""
-    for process in dpty.processes():
-        with contextlib.suppress(psutil.NoSuchProcess):
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
             words = process.cmdline()
             if session in words and (words[0] == "dpty-keeper" or "take-over" in words):
                 process.kill()
@@ -62,7 +62,7 @@ def test_a_flooded_terminal_gets_no_repaint_and_nothing_twice(dpty):
     terminal.type("\r")
     for thousands in (100, 300, 500):
         terminal.expect(rf"\n{thousands}\d\d\d\r")
-        kill_keepers(dpty, dpty.info("flood")["id"])
+        kill_keepers(dpty.info("flood")["id"])
     terminal.expect("end")
     numbers = [int(line) for line in re.findall(rb"(?<=\n)(\d+)\r", terminal.received)]
     assert len(numbers) - len({*numbers}) <= 3  # a line cut in two may look like one
@@ -96,7 +96,7 @@ def test_a_stop_that_was_under_way_is_finished(dpty):
     dpty.wait(session, "up")
     stopper = dpty.start("stop", session, "--timeout", "2")
     dpty.wait(session, "told")
-    kill_keepers(dpty, session)
+    kill_keepers(session)
     assert (stopper.wait(), dpty.info(session)["status"], dpty.processes()) == (0, "stopped", [])
 
 
@@ -160,7 +160,7 @@ def test_a_pipe_client_loses_no_line_in_either_direction(dpty):
         client.stdin.write(b"".join(lines[start : start + 400]))
         until(lambda start=start: (dpty.root / "out").read_bytes().count(b"\n") >= start + 400)
         time.sleep(chance.random() * 0.01)
-        kill_keepers(dpty, session)
+        kill_keepers(session)
     client.stdin.close()
     assert (client.wait(), (dpty.root / "out").read_bytes()) == (0, b"".join(lines))
 
@@ -188,7 +188,7 @@ for n in range(10**9): os.write(1, b'%d:%d\\n' % (os.getpid(), n)); n % 200 or t
                 os.kill(pid, signal.SIGUSR1)
             helper = dpty.start("tag-agent", session, f"tag{seed}") if chance.random() < 0.3 else None
             time.sleep(chance.choice([0.01, 0.1, 0.3]) * chance.random())
-            kill_keepers(dpty, session)
+            kill_keepers(session)
             if helper:
                 assert (helper.communicate()[1], dpty.info(session)["agent_session_id"]) == (b"", f"tag{seed}")
         *ended, pid = map(int, until(lambda codes=codes: (all := runs.read_text().split())[len(codes) :] and all))
@@ -205,6 +205,37 @@ for n in range(10**9): os.write(1, b'%d:%d\\n' % (os.getpid(), n)); n % 200 or t
                 assert int(number) == counts.get(run, 0), (first, run)
                 counts[run] = int(number) + 1
         dpty("forget", session)
+
+
+@pytest.mark.timeout(120 + 2 * KILLS)
+@pytest.mark.parametrize("name", ["bash", "claude", "codex"])
+def test_a_shell_or_an_agent_mid_turn_notices_no_kill(dpty, request, name):
+    if name == "bash":
+        session = dpty.shell()
+        dpty("send", session, "until test -e ~/release; do seq 1000; sleep 0.01; done; exit 42")
+    else:
+        sandbox = request.getfixturevalue("sandbox")
+        session = dpty.new(name, "hold:slow")
+        until(sandbox.requests)
+    pid, terminal = dpty.info(session)["pid"], dpty.attach(session)
+    for seed in range(KILLS):
+        chance = random.Random(seed)
+        helper = (
+            dpty.start(*chance.choice([["screen"], ["set", "-l", f"n={seed}"]]), session) if seed % 3 == 0 else None
+        )
+        moment = time.monotonic() + chance.choice([0.02, 0.2, 0.4]) * chance.random()
+        until(lambda moment=moment: terminal.read(0.005) and time.monotonic() > moment)
+        kill_keepers(session)
+        if helper:
+            until(lambda helper=helper: terminal.read() and helper.poll() is not None)
+            assert helper.communicate()[1] == b"", seed
+    (dpty.home / "release").touch()
+    if name == "bash":
+        assert terminal.finish() == 42
+        return
+    terminal.expect("heard:slow")
+    assert {"pid": pid, "restarts": 0, "problem": None}.items() <= dpty.info(session).items()
+    assert len(sandbox.requests()) == 1
 
 
 def test_output_that_crashes_the_model_costs_one_takeover_however_often_it_comes(dpty, xterm):
