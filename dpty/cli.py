@@ -17,7 +17,7 @@ from dpty.api.session import Session
 from dpty.console import options, table
 from dpty.console.options import Command, CommandAfterDashes, Group, label_option, session_argument, setting_options
 from dpty.console.output import complain, has_terminal, say, wants_colour, write
-from dpty.errors import Conflict, Ended, NotFound, TimedOut
+from dpty.errors import Conflict, DptyError, Ended, NotFound, TimedOut
 from dpty.store import state
 
 _TIMED_OUT, _CANNOT_HOLD = 124, 125
@@ -358,6 +358,16 @@ def approve(request: str) -> None:
 def deny(request: str, why: str | None) -> None:
     """Refuse a permission request."""
     Client().deny(request, why)
+
+
+@command("claude mcp add --scope user dpty -- dpty mcp")
+def mcp() -> None:
+    """Serve sessions to an agent, as an MCP server on stdio."""
+    try:
+        from dpty.console.mcp import server
+    except ImportError as error:
+        raise DptyError(f"the MCP SDK is missing or too old ({error.name}); run pip install 'dpty[mcp]'") from None
+    server.serve()
 
 
 @command("dpty install", "install")

@@ -23,6 +23,7 @@ _COMMAND_MARKERS = (
     "GEMINI_CLI",
     "COPILOT_AGENT_SESSION_ID",
     "OPENCODE_PID",
+    "DPTY_MCP",  # in a session that an agent made through `dpty mcp`
 )
 _NAMED = 4  # processes, in a description
 

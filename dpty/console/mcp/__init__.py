@@ -1,0 +1,1 @@
+"""`dpty mcp`. Only `server` needs the SDK."""
