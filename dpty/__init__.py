@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     from dpty.api.results import Frame as Frame
     from dpty.api.results import Request as Request
     from dpty.api.results import SessionInfo as SessionInfo
+    from dpty.api.search import Match as Match
     from dpty.api.session import Session as Session
+    from dpty.api.several import Held as Held
     from dpty.api.stopping import Leftover as Leftover
     from dpty.errors import Conflict as Conflict
     from dpty.errors import DptyError as DptyError
@@ -32,6 +34,8 @@ else:
         "api.conversation": "Message Reply",
         "api.session": "Session",
         "api.results": "Chunk Frame Request SessionInfo",
+        "api.search": "Match",
+        "api.several": "Held",
         "api.stopping": "Leftover",
         "store.events": "Event",
         "errors": "Conflict DptyError Ended Hibernating InvalidInput LaunchFailed NotFound StorageError TimedOut "

@@ -288,6 +288,8 @@ def screen(id: str, scrollback: bool, ansi: bool) -> None:
 @click.option("-n", "--lines", metavar="LINES", type=click.IntRange(0), help="Only the last lines.")
 @click.option("--reader", metavar="NAME", help="Only what this reader has not been given yet.")
 @click.option("--stderr", is_flag=True, help="A pipe session's stderr.")
+@options.since_option
+@click.option("-t", "--timestamps", is_flag=True, help="Begin each line with its time.")
 def logs_(id: str, **settings: Any) -> None:
     """Print the journal as the terminal showed it."""
     from dpty.console import logs
@@ -296,20 +298,44 @@ def logs_(id: str, **settings: Any) -> None:
     logs.write(state.SessionFiles(session.home, session.id), **settings)
 
 
-@command('dpty wait build "BUILD (OK|FAILED)" --timeout 600\ndpty wait work --activity idle')
+@command("dpty grep -i 'error|panic' --since 2h\ndpty grep -F -C 3 'items[0]' web api")
+@click.argument("regex")
+@session_argument(nargs=-1, required=False)
+@click.option("-i", "--ignore-case", is_flag=True, help="Match either case.")
+@click.option("-F", "--fixed-strings", "fixed", is_flag=True, help="REGEX is plain text.")
+@click.option("-C", "--context", metavar="N", type=click.IntRange(0), default=0, help="Add N lines around each match.")
+@options.since_option
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+def grep(regex: str, id: tuple[str, ...], **settings: Any) -> int:
+    """Search sessions' output and agents' conversations.
+
+    Prints name:time:line, newest session first, for ended sessions too. Exits 1 if nothing matches.
+    """
+    from dpty.console import grep
+
+    return grep.write(Client(), regex, id, **settings)
+
+
+@command('dpty wait build "BUILD (OK|FAILED)" --timeout 600\ndpty wait work --or api --activity idle')
 @session_argument()
 @click.argument("regex", required=False)
-@click.option("--activity", metavar="STATE", help=f"One of {', '.join(checks.ACTIVITIES)}.")
+@options.several_options
 @click.option("--new", is_flag=True, help="Match only what is printed from now on.")
 @click.option("--screen", is_flag=True, help="Match the screen, now or later.")
 @click.option("--timeout", metavar="S", type=float, help="Give up after this many seconds.")
-def wait(id: str, regex: str | None, **settings: Any) -> int:
+def wait(id: str, regex: str | None, also: tuple[str, ...], others: tuple[str, ...], **settings: Any) -> int:
     """Wait for text, an activity, or the program's final exit.
 
     Exits 0 on a match, with the program's status if there is no condition, 124 on time-out, and 125
-    if there is no such session or it ended first.
+    if there is no such session, it ended first, or its turn was cut off.
     """
+    if also and others:
+        raise click.UsageError("Give --and or --or, not both.")
     try:
+        if also or others:
+            from dpty.console import waiting
+
+            return waiting.name_each(Client(), (id, *also, *others), needs_all=bool(also), regex=regex, **settings)
         return Client().get(id).wait(regex, **settings)
     except (TimedOut, NotFound, Ended) as error:
         complain(str(error))

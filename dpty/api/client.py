@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import builtins
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from dpty import checks, messages
 from dpty.api.connection import connect_to_running
@@ -14,6 +15,13 @@ from dpty.errors import Conflict, Ended, NotFound, StorageError
 from dpty.store import config, events, state
 from dpty.store.events import Event
 from dpty.values import Value
+
+if TYPE_CHECKING:
+    import threading
+
+    from dpty.api.clock import When
+    from dpty.api.search import Match
+    from dpty.api.several import Held
 
 DEFAULT_SIZE = (80, 24)
 
@@ -169,6 +177,51 @@ class Client:
         finally:
             if listener:
                 listener.close()
+
+    def grep(
+        self,
+        pattern: str,
+        sessions: Sequence[Session | str] | None = None,
+        *,
+        ignore_case: bool = False,
+        fixed: bool = False,
+        context: int = 0,
+        since: When | None = None,
+        timeout: float | None = None,
+        cancel: threading.Event | None = None,
+        on_problem: Callable[[str], object] | None = None,
+    ) -> Generator[Match, None, None]:
+        """Lines of output and of agents' conversations, newest session first, as they are found.
+
+        Closing or dropping the iterator ends the search, as does setting `cancel` from any thread. What cannot be
+        read is told to `on_problem`, or else raises StorageError after the last match.
+        """
+        from dpty.api import search
+
+        infos = self.list() if sessions is None else [self._session(each).info() for each in sessions]
+        query = search.Query(regex=pattern, ignore_case=ignore_case, fixed=fixed, context=context, since=since)
+        return search.matches(search.search(self.home, infos, query, timeout, cancel, on_problem))
+
+    def wait(
+        self,
+        sessions: Sequence[Session | str],
+        pattern: str | None = None,
+        *,
+        first: bool = False,
+        activity: str | Sequence[str] | None = None,
+        timeout: float | None = None,
+        new: bool = False,
+        screen: bool = False,
+    ) -> builtins.list[Held]:
+        """As `Session.wait`, for all of the sessions or for the `first`. Returns them in the order that they held."""
+        from dpty.api import several
+
+        ids = [self._session(each).id for each in sessions]
+        condition = {"regex": pattern, "activity": activity, "timeout": timeout, "new": new, "screen": screen}
+        return [*several.as_they_hold(self.home, ids, needs_all=not first, **condition)]
+
+    def _session(self, given: Session | str) -> Session:
+        return self.get(given) if isinstance(given, str) else given
 
     def _answer(self, request: Request | str, allow: bool, why: str | None) -> None:
         request_id = request if isinstance(request, str) else request.id

@@ -151,7 +151,7 @@ class Session:
         self,
         pattern: str | None = None,
         *,
-        activity: str | None = None,
+        activity: str | Sequence[str] | None = None,
         timeout: float | None = None,
         new: bool = False,
         screen: bool = False,

@@ -44,7 +44,7 @@ class Command(click.Command):
         try:
             return super().parse_args(ctx, args)
         except click.NoSuchOption as error:
-            if words := next((each for each in self.params if each.name in ("text", "cmd")), None):
+            if words := next((each for each in self.params if each.name in ("text", "cmd", "regex")), None):
                 ctx.fail(f"{error.format_message()} If it is part of {words.human_readable_name}, put -- before that.")
             raise
 
@@ -96,6 +96,9 @@ def _completions(words: Callable[[], list[str]]) -> Callable[[click.Context, cli
     return complete
 
 
+_names = _completions(lambda: [name or each for each, name in state.names(state.default_home()).items()])
+
+
 def _pairs(_context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
     if not all(re.match("[^=]+=", pair) for pair in given):
         raise click.BadParameter("Write it as K=V.", param=parameter)  # unquoted: it may be a secret
@@ -110,8 +113,21 @@ def parse_size(_context: click.Context, _parameter: click.Parameter, text: str |
 
 
 def session_argument(*, required: bool = True, **settings: Any) -> Callable[[Function], Function]:
-    names = _completions(lambda: [name or each for each, name in state.names(state.default_home()).items()])
-    return click.argument("id", shell_complete=names, required=required, **settings)
+    return click.argument("id", shell_complete=_names, required=required, **settings)
+
+
+def several_options(function: Function) -> Function:
+    states = _completions(lambda: list(checks.ACTIVITIES))
+    for flags, metavar, complete, text in (
+        (["--or", "others"], "ID", _names, "Wait for whichever is first, and name it."),
+        (["--and", "also"], "ID", _names, "Wait for that session too, and name each."),
+        (["--activity"], "STATE", states, f"One of {', '.join(checks.ACTIVITIES)}."),
+    ):
+        option = click.option(
+            *flags, metavar=metavar, multiple=True, shell_complete=complete, help=f"{text} Repeatable."
+        )
+        function = option(function)
+    return function
 
 
 def label_option(help: str) -> Callable[[Function], Function]:
@@ -146,6 +162,7 @@ request_argument = click.argument(
     "request", shell_complete=_completions(lambda: [each.id for each in Client().requests()])
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print a JSON array.")
+since_option = click.option("--since", metavar="WHEN", help="Only from then on: 10m, 2h, 3d or an ISO time.")
 directory_option = click.option(
     "-C", "--directory", "cwd", metavar="DIR", type=click.Path(readable=False), help="Run in DIR."
 )
