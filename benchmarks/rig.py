@@ -123,13 +123,16 @@ class Rig(contextlib.AbstractContextManager):
                     found.append(process)
         return found
 
-    def clear(self):
+    def kill_all(self):
         while found := self.processes():
             for number in (signal.SIGSTOP, signal.SIGKILL):  # or a keeper and its holder would replace each other
                 for process in found:
                     with contextlib.suppress(psutil.Error):
                         process.send_signal(number)
             time.sleep(0.05)
+
+    def clear(self):
+        self.kill_all()
         shutil.rmtree(self.root / "state", ignore_errors=True)
 
 

@@ -66,10 +66,7 @@ def live_keepers(rig, client, count):
     """5, 50 or 200 live shells"""
     yield "API `create`, each", ms(client.create, count)
     yield "`ls`", ms(lambda: rig.dpty("ls"))
-    for process in rig.processes():
-        process.suspend()
-    for process in rig.processes():
-        process.kill()
+    rig.kill_all()
     time.sleep(0.5)
     yield "`resume --all`", ms(lambda: rig.dpty("resume", "--all"), 1)
     yield "`stop` of all", ms(lambda: rig.dpty("stop", *(info.id for info in client.list())), 1)
@@ -84,7 +81,7 @@ def output(rig, client, megabytes):
     yield "Keeper's RSS afterwards", keeper_memory(session)
     yield "`logs -n 10`", ms(lambda: rig.dpty("logs", "-n", "10", session.id))
     yield "`screen --scrollback`", ms(lambda: rig.dpty("screen", "--scrollback", session.id))
-    psutil.Process(session.info().keeper_pid).kill()
+    rig.kill_all()
     yield "`screen` once lost", ms(lambda: rig.dpty("screen", session.id))
 
 

@@ -21,6 +21,8 @@ import dpty
 
 def census(client):
     """The most descriptors, threads and MB of private memory that any keeper holds at rest."""
+    for info in client.list():
+        client.get(info.id).screen()  # its keeper may have left
     time.sleep(4)
     keepers = [psutil.Process(info.keeper_pid) for info in client.list()]
     facts = [(each.num_fds(), each.num_threads(), round(each.memory_full_info().uss / 1e6, 1)) for each in keepers]
@@ -66,12 +68,14 @@ def main(duration):
             "flood": lambda session: session.send(f"cat {sample}"),
             "kill program": lambda session: kill(session.info().pid),
             "kill keeper": lambda session: kill(session.info().keeper_pid),
+            "kill holder": lambda session: kill(session.info().keeper_pid and session.info().holder_pid),
+            "reload": lambda session: session.reload(),
             "stop": lambda session: session.stop(),
         }
         cleanup.callback(lambda: [terminal.__exit__() for terminal in terminals])
         before, deadline = level(), time.monotonic() + duration
         while time.monotonic() < deadline:
-            (action,), session = chance.choices(list(actions), [20, 20, 20, 4, 0.5, 0.5]), chance.choice(sessions)
+            (action,), session = chance.choices(list(actions), [20, 20, 20, 4, 2, 0.5, 1, 0.5]), chance.choice(sessions)
             session.resume()
             with contextlib.suppress(dpty.Ended, psutil.NoSuchProcess):
                 actions[action](session)

@@ -7,6 +7,7 @@ the truth; a write that fails is reported as a problem, and never raises.
 from __future__ import annotations
 
 import os
+import time
 
 from dpty import limits
 from dpty.errors import StorageError
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from dpty.messages import Order
 
 T = TypeVar("T")
+_CRASHES_SECONDS = 60.0  # two crashes further apart than this have different causes
 
 
 class Charter(Frozen):
@@ -53,6 +55,11 @@ class Ledger:
         self._saved_record = self.files.folder.read(state.RECORD)
         self.problems: dict[str, str] = {}
         self.follows_crash = crash_log.begin(self.files.folder)
+        last = found.memo("crashes")
+        is_recent = time.monotonic() < last.get("at", 0) + _CRASHES_SECONDS
+        self.crashes_in_a_row: int = 1 + last.get("count", 0) * is_recent if self.follows_crash else 0
+        if self.follows_crash:
+            tether.remember("crashes", {"count": self.crashes_in_a_row, "at": time.monotonic()})
         self.hold_files()
         if order:
             self._remember()

@@ -214,7 +214,9 @@ class Tether:
             self._on_holder_gone()
             return
         self._retry_seconds = _RETRY_SECONDS
-        if kind == "ping" and self._is_healthy():
+        if kind == "ping":
+            if not self._is_healthy():
+                os.abort()  # as a crash, so that the next keeper is careful with whatever did it
             self._tell("pong")
         elif kind == "ending":
             self._on_ending()
