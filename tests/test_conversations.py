@@ -127,8 +127,9 @@ def test_a_typed_agent_that_fails_at_boot_stays_recoverable(dpty):
     reboot(dpty)
     assert "status 1" in dpty.reach(session, status="lost", agent_session_id="abc")["notice"]
     terminal = dpty.attach(session)
-    terminal.expect(r"conversation is kept(.|\n)*ready\$")
-    dpty.reach(session, kind="shell", agent_session_id="abc")
+    assert "conversation is kept" in dpty.reach(session, kind="shell", agent_session_id="abc")["notice"]
+    terminal.type("echo shell$?\r")
+    terminal.expect("shell0")
     (dpty.home / "offline").unlink()
     reboot(dpty)
     dpty.wait(session, "agent --conversation abc")
