@@ -32,6 +32,8 @@ class SessionInfo(Value):
     title: str | None
     foreground: str | None  # the program that a shell is running
     activity: str | None
+    activity_since: str | None  # when the program started or ended, or its activity last changed
+    attention: str | None  # request, done, interrupted or failed
     labels: dict[str, str]
     created_at: str
     in_shell: bool  # `kind` is an agent that was typed into a shell
@@ -40,6 +42,7 @@ class SessionInfo(Value):
     requests: int
     notice: str | None  # what the last launch had to say
     problem: str | None  # a fault in dpty's own work for this session
+    host: str | None = None  # None for this machine
 
 
 class Request(Value):
@@ -103,6 +106,8 @@ def describe(home: str, session_id: str) -> SessionInfo:
         title=status.title,
         foreground=status.foreground,
         activity="waiting" if status.requests else status.activity,  # a keeper of 0.2.0 leaves this to us
+        activity_since=status.activity_since,
+        attention=status.attention,
         labels=record.labels,
         created_at=record.created_at,
         in_shell=bool(typed_kind) and record.kind == "shell",

@@ -109,9 +109,19 @@ class Status(Frozen):
     has_had_input: bool = True  # False until someone has typed at this session's program
     holder_pid: int | None = None
     input_at: int | None = None  # once the program has ended: the journal's offset at its last `send` or Enter
+    activity_since: str | None = None  # when the program started or ended, or its activity last changed
+    unseen: str | None = None  # done, interrupted or failed
+    unseen_at: str | None = None  # whoever has looked since then has seen it
+
+    @property
+    def attention(self) -> str | None:
+        if self.requests or self.activity == "waiting":
+            return "request"
+        return None if self.state == "stopped" else self.unseen
 
     def for_next_keeper(self, *, pipe: bool) -> "Status":
-        return Status(size=self.size, used_at=self.used_at, pipe=pipe)
+        unseen = None if self.unseen == "failed" else self.unseen
+        return Status(size=self.size, used_at=self.used_at, pipe=pipe, unseen=unseen, unseen_at=self.unseen_at)
 
     def without_keeper(self) -> "Status":
         """What still holds of it when no keeper is left to make it true."""
