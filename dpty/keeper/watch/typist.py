@@ -46,7 +46,7 @@ def has_started(agent: Agent, view: View, activity: str | None, *, age: float, q
     """
     is_listening = view.accepts_paste and (activity or not agent.title_signs)
     says_so = is_listening and activity and not (activity == "idle" and agent.says_idle_early)
-    is_quiet = quiet_for > (_QUIET_SECONDS if is_listening else _UNSURE_SECONDS)
+    is_quiet = quiet_for > _QUIET_SECONDS if is_listening else quiet_for > _UNSURE_SECONDS and not agent.says_idle_early
     return age > _START_SECONDS or bool((says_so or is_quiet) and view.text)  # a dialog may follow a blank screen
 
 
@@ -219,6 +219,7 @@ class Typist:
         data, enter_delay = keystrokes(text, reader)
         relay.note_input()
         relay.inlet.write(data)
+        relay.typed_at = time.monotonic()  # until Enter, it is a draft
         self._has_pasted = data.startswith(PASTE_START)
         if not enter:
             return
