@@ -36,7 +36,9 @@ def paste(text):
         pytest.param({"title_signs": (("x", "idle"),)}, LISTENING, None, 2, 1.1, False, id="its title is to come"),
         pytest.param({}, View(text="loading"), "idle", 4, 3.9, False, id="it does not listen"),
         pytest.param({}, View(text="loading"), None, 5, 4.1, True, id="but is long quiet"),
-        pytest.param({}, View(), None, 15.1, 0, True, id="patience runs out"),
+        pytest.param({}, View(text="loading"), None, 15.1, 0, True, id="patience runs out"),
+        pytest.param({}, View(), None, 15.1, 0, False, id="but not while it has drawn nothing"),
+        pytest.param({}, View(), None, 60.1, 0, True, id="unless it never does"),
     ],
 )
 def test_when_an_agent_is_ready_for_text(traits, view, activity, age, quiet_for, expected):

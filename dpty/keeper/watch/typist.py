@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 _CHECK_SECONDS, _KEY_SECONDS = 0.02, 0.03
 _UNKNOWN_AGENT_DELAY, _PROGRAM_DELAY = 0.6, 0.05
 _START_SECONDS, _QUIET_SECONDS, _UNSURE_SECONDS = 15.0, 1.0, 4.0
+_BLANK_SECONDS = 60.0  # on a busy machine an agent can take this long to draw anything
 _DIALOG_SECONDS = 1.0  # for one that has just been answered to leave the screen
 _EXPLAIN_SECONDS = _READ_SECONDS = 5.0
 _EDITOR_SECONDS = 1.0  # for a shell that is starting, or between commands, to reach its line editor
@@ -47,7 +48,9 @@ def has_started(agent: Agent, view: View, activity: str | None, *, age: float, q
     is_listening = view.accepts_paste and (activity or not agent.title_signs)
     says_so = is_listening and activity and not (activity == "idle" and agent.says_idle_early)
     is_quiet = quiet_for > _QUIET_SECONDS if is_listening else quiet_for > _UNSURE_SECONDS and not agent.says_idle_early
-    return age > _START_SECONDS or bool((says_so or is_quiet) and view.text)  # a dialog may follow a blank screen
+    if not view.text:  # a dialog may follow a blank screen
+        return age > _BLANK_SECONDS
+    return age > _START_SECONDS or bool(says_so or is_quiet)
 
 
 class Reader(Frozen):
