@@ -82,6 +82,14 @@ class Following(Frozen):
     full_screen: bool = False
 
 
+class Given(Frozen):
+    """The shell is being given a line. Its marks in the output from this offset on tell what comes of it."""
+
+    at: int
+    count: int  # of the prompt
+    is_typed: bool = False  # so no mark will say that it was taken
+
+
 class Output(Frozen):
     """To a follower: the body is output that starts at this offset, or there is a mark at it."""
 
@@ -168,6 +176,14 @@ class Send(Request[Done]):
     serial: int = 0  # numbers a pipe client's lines, so that it can send them again to the next keeper
 
 
+class Run(Request[Given]):
+    """The body is a line for the shell."""
+
+
+class Flush(Request[Done]):
+    """Done once the session's files say all that the keeper knows."""
+
+
 class Screen(Request[Text]):
     scrollback: bool = False
     ansi: bool = False
@@ -240,7 +256,7 @@ class Order(Frozen):
 _REQUESTS = {kind.__name__.lower(): kind for kind in Request.__subclasses__()}
 FEATURES = (*_REQUESTS, *(f"{op}.{field}" for op, kind in _REQUESTS.items() for field in kind.__annotations__))
 _REPLIES: dict[type, type] = {Status: Report, Attach: Farewell, Detach: Detached, Follow: Following}
-_REPLIES |= {Screen: Text, Hook: HookAnswer}
+_REPLIES |= {Screen: Text, Run: Given, Hook: HookAnswer}
 
 
 def header_of(message: Frozen) -> dict[str, Any]:

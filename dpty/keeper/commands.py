@@ -63,6 +63,10 @@ class Commands:
                 await self._mode.send(peer, request, body)
                 if not request.quiet:
                     peer.send(Done())
+            case messages.Run():
+                await self._mode.run(peer, body)
+            case messages.Flush():
+                await self._confirm(peer)
             case messages.Screen():
                 await self._screen(peer, request)
             case messages.Set():

@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from dpty import messages
+from dpty.errors import Conflict
 from dpty.keeper.follower import Follower
 from dpty.keeper.relay import Relay
 from dpty.keeper.watch.activity import Activity
@@ -86,6 +87,17 @@ class Mode:
         await self.recorder.hand_over()
         await self.watcher.look()
 
+    @property
+    def doing(self) -> str | None:
+        return self.activity.shown
+
+    def doing_for_waiters(self) -> str | None:
+        return self.activity.for_waiters
+
+    def is_finish_worth_telling(self) -> bool:
+        """For when the activity has gone from working to idle."""
+        return True
+
     # The program
 
     def open_ends(self) -> Ends:
@@ -129,6 +141,9 @@ class Mode:
     async def send(self, peer: Peer, request: messages.Send, body: bytes) -> None:
         raise NotImplementedError
 
+    async def run(self, peer: Peer, line: bytes) -> None:
+        raise Conflict("a pipe session has no shell; use dpty send")
+
     async def text(self, request: messages.Screen) -> str:
         return ""
 
@@ -138,7 +153,7 @@ class Mode:
     def tell_followers(self) -> None:
         """Once the status is saved, so that a script which waits and then looks sees what it waited for."""
         if followers := [client for client in self.relay.clients if isinstance(client, Follower)]:
-            activity = "waiting" if self.requests.open else self.activity.for_waiters
+            activity = "waiting" if self.requests.open else self.doing_for_waiters()
             saved = self._ledger.saved()
             for follower in followers:
                 saved.then(partial(follower.tell, activity))

@@ -10,6 +10,7 @@ from dpty.agents import launchers
 from dpty.agents.base import Context, Launch, Storage
 from dpty.errors import LaunchFailed
 from dpty.keeper import agent_job
+from dpty.keeper.shell_start import integrate
 from dpty.store import login
 from dpty.store.program import OWNER
 from dpty.system.commands import check_directory, lasting_words, locate
@@ -117,7 +118,8 @@ def _plan(ledger: Ledger, fallback: Fallback) -> tuple[Plan, Record]:
             raise
         failure = str(error).partition("; ")[0]
     notice = f"cannot resume {record.typed_kind}: {failure}; its conversation is kept, and dpty restart tries again"
-    argv, cwd, env = record.command, record.cwd, _environment(ledger, ledger.environment, record.cwd)
+    cwd = record.cwd
+    argv, env = integrate(ledger, record.command, _environment(ledger, ledger.environment, cwd))
     plan = Plan(executable=locate(argv, cwd, env), argv=argv, cwd=cwd, env=env, launch=Launch(argv=argv, notice=notice))
     return replace(plan, typed_kind=record.typed_kind, is_shell_alone=True), record
 
@@ -133,8 +135,11 @@ def _plan_program(ledger: Ledger, launch: Launch | None) -> tuple[Plan, Record]:
     argv, env = launch.argv, _environment(ledger, dict(known.env), cwd)
     executable = locate(argv, known.cwd, env)
     if record.typed_kind and record.kind == "shell":
-        argv, env = agent_job.wrap(argv, env, record.command, _environment(ledger, ledger.environment, cwd))
+        shell = integrate(ledger, record.command, _environment(ledger, ledger.environment, cwd))
+        argv, env = agent_job.wrap(argv, env, *shell)
         executable = locate(argv, cwd, env)
+    else:
+        argv, env = integrate(ledger, argv, env)
     plan = Plan(executable=executable, argv=argv, cwd=cwd, env=env, launch=launch, typed_kind=record.typed_kind)
     return replace(plan, bare=bare if bare and bare.argv != launch.argv else None), settle(record, launch, storage)
 

@@ -15,6 +15,8 @@ from dpty.keeper.tasks import Future, sleep, spawn
 from dpty.keeper.viewer import Viewer
 from dpty.keeper.watch.activity import was_quit
 from dpty.keeper.watch.dialogs import Dialogs
+from dpty.keeper.watch.prompts import Prompts
+from dpty.keeper.watch.runner import Runner
 from dpty.keeper.watch.sight import Sight, View
 from dpty.keeper.watch.typist import Typist
 from dpty.screen import keys, replies, restore, traits
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
     from dpty.keeper.server import Peer
     from dpty.keeper.tether import Inheritance, Tether
     from dpty.screen.survey import Survey
+    from dpty.store.journal import Entry
 
 _AWAIT_TERMINAL_SECONDS = 2.0
 _REDRAW_SECONDS = 0.05
@@ -53,6 +56,8 @@ class TerminalMode(Mode):
         display, relay = self.recorder, self.relay
         self._typist = Typist(loop, ledger, life, relay, display, self.watcher, self.activity, self.requests)
         self._dialogs = Dialogs(loop, relay, display, self.watcher, self._typist, self.activity, self.requests)
+        self._prompts = Prompts(loop, ledger, relay, self._recalled.get("prompts", {}), on_change)
+        self._runner = Runner(loop, ledger, life, relay, display, self._prompts)
         self._has_connected = False
         self._surveyed: set[Viewer] = set()  # those whose answers may yet come
         self._unseen: tuple[int, bytes | None] = (-1, None)  # by the last keeper's terminal, and where that ends
@@ -70,6 +75,7 @@ class TerminalMode(Mode):
     def memo(self) -> dict[str, Any]:
         return super().memo() | {
             "dialogs": self._dialogs.memo(),
+            "prompts": self._prompts.memo(),
             "is_faithful": self.recorder.is_faithful,
             "ready_since": self._typist.ready_since,
         }
@@ -94,6 +100,16 @@ class TerminalMode(Mode):
     def title(self) -> str | None:
         return self.recorder.title
 
+    @property
+    def doing(self) -> str | None:
+        return self.activity.shown if self._has_agent() else self._prompts.activity
+
+    def doing_for_waiters(self) -> str | None:
+        return self.activity.for_waiters if self._has_agent() else self._prompts.activity_for_waiters()
+
+    def is_finish_worth_telling(self) -> bool:
+        return self._has_agent() or self._prompts.has_ended_long_command
+
     def open_ends(self) -> Ends:
         ours, theirs = os.openpty()
         terminal.set_size(ours, self.size)
@@ -109,6 +125,12 @@ class TerminalMode(Mode):
             self._has_connected = True
             self.recorder.resize(self.size)
         super().connect(run, reason, is_prompted=is_prompted)
+        self._prompts.begin()
+
+    async def disconnect(self) -> None:
+        await super().disconnect()
+        self._prompts.end()
+        self._on_change()
 
     def was_quit(self, exit_code: int) -> bool:
         now, is_agent = time.monotonic(), self.watcher.agent and self._ledger.record.kind != "shell"
@@ -170,6 +192,9 @@ class TerminalMode(Mode):
     async def send(self, peer: Peer, request: messages.Send, body: bytes) -> None:
         await self._typist.send(peer, body if request.text else None, request.enter, request.keys)
 
+    async def run(self, peer: Peer, line: bytes) -> None:
+        await self._runner.run(peer, os.fsdecode(line))
+
     async def text(self, request: messages.Screen) -> str:
         def read(screen: Screen) -> str:
             return restore.text(screen, scrollback=request.scrollback, ansi=request.ansi, unwrap=request.unwrap)
@@ -182,6 +207,14 @@ class TerminalMode(Mode):
             self._dialogs.on_hook(agent, peer, summary)
         else:
             await super().hook(peer, request)
+
+    def _has_agent(self) -> bool:
+        """Or any program that reports its own activity."""
+        return bool(self.watcher.agent or self.activity.now)
+
+    def _on_recorded(self, entry: Entry, replies: bytes) -> None:
+        super()._on_recorded(entry, replies)
+        self._prompts.on_recorded(entry)
 
     def _viewers(self) -> list[Viewer]:
         return [client for client in self.relay.clients if isinstance(client, Viewer)]
@@ -258,4 +291,6 @@ class TerminalMode(Mode):
             self.activity.set(activity)
             self._dialogs.on_activity()
         self._dialogs.review(sight)
+        if self._has_agent():
+            self._prompts.on_agent()
         self._on_change()

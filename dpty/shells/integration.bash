@@ -1,0 +1,113 @@
+# dpty's marks for bash 3.2 and later. marks.py says what they mean.
+# launch.py sets __dpty_mark, __dpty_count and __dpty_folder above this, and reads the user's own files below it.
+# It uses builtins only, and leaves PS1 alone.
+
+__dpty_more=0 __dpty_next=0 __dpty_armed=0 __dpty_before= __dpty_none=()
+__dpty_version=$((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1]))
+# Each hook runs with its output discarded. That hides it from `set -x`, from DEBUG traps that print, and from bash-preexec.
+__dpty_once='{ __dpty_install; } &>/dev/null'
+((__dpty_version >= 404)) || __dpty_once='{ __dpty_install "$(trap -p DEBUG)"; } &>/dev/null'
+
+__dpty_say() {
+    local text=${2-}
+    text=${text//\%/%25} text=${text//$'\n'/%0A} text=${text//$'\r'/%0D} text=${text//$'\t'/%09}
+    text=${text//$'\a'/%07} text=${text//$'\e'/%1B} text=${text//$'\030'/%18} text=${text//$'\032'/%1A}
+    builtin printf '\033]%s;%s;%s;%s\033\\' "$__dpty_mark" "$__dpty_count" "$1" "$text"
+}
+
+__dpty_prompt() {
+    local status=$? input=typed
+    local at_start='$({ __dpty_start \# $?; } 2>/dev/null)'
+    local at_more='\[\e]${__dpty_mark-};${__dpty_count-};more;\e\\\]'
+    __dpty_count=$((__dpty_count + 1))
+    if ((__dpty_version >= 404)) && builtin shopt -q promptvars; then
+        [[ ${PS0-} == *"$at_start"* ]] || PS0=${PS0-}$at_start
+        [[ ${PS2-} == *"$at_more"* ]] || PS2=${PS2-}$at_more
+        input=key
+    elif ((__dpty_version >= 404)); then  # they would be shown as they are
+        PS0=${PS0-} PS2=${PS2-}
+        PS0=${PS0/"$at_start"} PS2=${PS2/"$at_more"} input=none
+    fi
+    {
+        __dpty_say "prompt;$status;$input" "${PWD-}"
+        builtin printf '\033]133;D;%s\033\\\0337\r\033]133;A;redraw=0\033\\\0338' "$status"
+    } >/dev/tty
+    ((__dpty_version >= 501)) || __dpty_before=$(HISTTIMEFORMAT= builtin history 1)
+    return "$status"
+}
+
+# The line is known only from the history, so it must be told whether the last entry is new.
+__dpty_start() {
+    local entry=$(HISTTIMEFORMAT= builtin history 1) how=old
+    [[ ${HISTCONTROL-} != *erasedups* ]] || how=moved
+    if ((__dpty_version < 501)); then
+        [[ $entry == "$__dpty_before" ]] || how=added
+    elif [[ $entry =~ [0-9]+ ]] && ((BASH_REMATCH >= __dpty_next)); then
+        how=added
+    fi
+    [[ -o history && ${HISTFILE:-/dev/null} != /dev/null ]] && ((${#entry} < 16384)) || entry=
+    # bash-preexec turns ignorespace off for its own ends.
+    [[ ${__bp_imported-}${bash_preexec_imported-} && $entry =~ ^\ *[0-9]+[\ *]\ \  ]] && entry=
+    builtin printf '\033]133;C\033\\'
+    __dpty_say "start;$1;$2;$how" "$entry"
+}
+
+# Before 4.4 there is no PS0.
+__dpty_debug() {
+    if ((__dpty_armed)) && [[ -z ${COMP_LINE-}${READLINE_POINT-} ]]; then
+        __dpty_armed=0
+        [[ $BASH_COMMAND == __dpty_prompt* ]] || __dpty_start 0 0 >/dev/tty
+    fi
+}
+
+# The first half of the key that `dpty run` presses. It decides what the second half does.
+__dpty_take() {
+    local line map action='""' answer=busy
+    if [[ -z $READLINE_LINE ]] && IFS= builtin read -r line <"$__dpty_folder/line"; then
+        READLINE_LINE=$line READLINE_POINT=${#line} action=accept-line answer=taken
+    fi
+    for map in emacs vi-insert vi-command; do
+        builtin bind -m $map "\"\\e[6973;2~\": $action"
+    done
+    __dpty_say $answer >/dev/tty
+}
+
+# From 5.1 each element of PROMPT_COMMAND starts with the command's own $?, PIPESTATUS and $_, so ours can run before
+# the user's unnoticed. But people and add-ons take the first element for the whole. So that holds their hooks' text, in
+# a function that is never called; the second is ours; and any change in the first is carried over to the third.
+__dpty_head=$'__dpty_unused() { :\n' __dpty_tail=$'\n: dpty; }'
+
+__dpty_carry_over() {
+    local hooks=${PROMPT_COMMAND[0]-}
+    [[ $hooks != "$__dpty_head${PROMPT_COMMAND[2]-}$__dpty_tail" ]] || return 0
+    hooks=${hooks//"$__dpty_head"} hooks=${hooks//"$__dpty_tail"}
+    PROMPT_COMMAND[0]=$__dpty_head${hooks:-:}$__dpty_tail PROMPT_COMMAND[2]=${hooks:-:}
+}
+
+# At the first prompt, when add-ons have made their own arrangements and the history has been read.
+__dpty_install() {
+    local hooks=${PROMPT_COMMAND-} map
+    # Runs last, but holds no command, so that a DEBUG trap cannot take it for the user's next one.
+    local note='{ __dpty_unused() { :; }; } 2>&$((__dpty_next = ${HISTCMD:-0}, __dpty_armed = 1, 2))'
+    hooks=${hooks%$'\n'"$__dpty_once"} hooks=${hooks//"$__dpty_once"/:}
+    [[ ! -s $__dpty_folder/recall ]] || builtin history -r "$__dpty_folder/recall"
+    if ((__dpty_version >= 501)); then
+        PROMPT_COMMAND[0]=${hooks:-:}
+        PROMPT_COMMAND=("$__dpty_head${hooks:-:}$__dpty_tail" '{ __dpty_prompt && :; __dpty_carry_over; } &>/dev/null'
+            "${PROMPT_COMMAND[@]}" "$note")
+    else
+        PROMPT_COMMAND=$'{ __dpty_prompt "$_" && : "$_"; } &>/dev/null\n'$hooks$'\n'$note
+        builtin export -n PROMPT_COMMAND
+    fi
+    if ((__dpty_version >= 404)); then
+        for map in emacs vi-insert vi-command; do
+            builtin bind -m $map -x '"\e[6973;1~": { __dpty_take "$_"; } &>/dev/null'
+            builtin bind -m $map '"\e[24;8~": "\e[6973;1~\e[6973;2~"'
+        done
+    else
+        builtin eval "builtin set -- ${1-}"  # trap -- TEXT DEBUG
+        builtin trap -- "${3-}"$'\n{ __dpty_debug "$_"; } &>/dev/null' DEBUG
+    fi
+    __dpty_prompt
+    __dpty_next=${HISTCMD:-0} __dpty_armed=1
+}

@@ -1,0 +1,70 @@
+# dpty's marks for fish 3 and 4. marks.py says what they mean.
+# launch.py sets __dpty_mark, __dpty_count and __dpty_folder above this. fish reads it after the user's own files.
+
+set -g __dpty_status 0
+string match -q '3.*' -- $version; and set -g __dpty_is_3 # fish 4 tells the terminal about prompts itself
+
+function __dpty_say -a head text
+    printf '\e]%s;%s;%s;%s\e\\\\' $__dpty_mark $__dpty_count $head (string escape --style=url -- "$text") >/dev/tty
+end
+
+function __dpty_prompt --on-event fish_prompt
+    functions -q __dpty_install; and __dpty_install
+    set -g __dpty_count (math -s0 $__dpty_count + 1)
+    __dpty_say "prompt;$__dpty_status;key" $PWD
+    set -q __dpty_is_3; and printf '\e]133;D;%s\e\\\\\e7\r\e]133;A;redraw=0\e\\\\\e8' $__dpty_status >/dev/tty
+end
+
+function __dpty_start --on-event fish_preexec -a line
+    if test -n "$fish_private_mode"; or test (string length -- "$line") -ge 16384
+        set line ''
+    else if set -q fish_history; and test -z "$fish_history"
+        set line ''
+    else if not set -q __dpty_is_3; and functions -q fish_should_add_to_history
+        fish_should_add_to_history $line; or set line ''
+    else if string match -q ' *' -- $line
+        set line ''
+    end
+    set -q __dpty_is_3; and printf '\e]133;C\e\\\\' >/dev/tty
+    __dpty_say 'start;0;0;exact' $line
+end
+
+function __dpty_end --on-event fish_postexec
+    set -g __dpty_status $status
+    __dpty_say end
+end
+
+# The key that `dpty run` presses.
+function __dpty_take
+    set -l typed (commandline | string join '')
+    if test -z "$typed"; and test -r $__dpty_folder/line; and read -l --line line quoted <$__dpty_folder/line
+        commandline -r -- $line
+        commandline --is-valid 2>/dev/null; or commandline -r -- $quoted # fish would refuse it, and leave it there
+        __dpty_say taken
+        commandline -f execute
+    else
+        __dpty_say busy
+    end
+end
+
+function __dpty_install
+    functions -e __dpty_install
+    set -l key ctrl-alt-shift-f12
+    set -q __dpty_is_3; and set key \e'[24;8~'
+    bind -M default $key __dpty_take
+    bind -M insert $key __dpty_take
+
+    test -s $__dpty_folder/recall; and test -z "$fish_private_mode"; or return
+    if set -q __dpty_is_3 # which has no `history append`
+        set -l name fish $fish_history
+        test -n "$name[-1]"; or return
+        set -l when (math (command date +%s) - 1)
+        for line in (string split0 <$__dpty_folder/recall)
+            set line (string replace -a -- \\ \\\\ $line | string join '\n')
+            printf '- cmd: %s\n  when: %s\n' $line $when
+        end >>$__fish_user_data_dir/$name[-1]_history
+        builtin history merge
+    else
+        builtin history append -- (string split0 <$__dpty_folder/recall)
+    end
+end

@@ -1,0 +1,82 @@
+# dpty's marks for zsh. marks.py says what they mean.
+# launch.py sets __dpty_mark, __dpty_count and __dpty_folder above this, and reads the user's own .zshenv below it.
+
+typeset -gi __dpty_installed=0 __dpty_hidden=0 __dpty_had_file=0
+
+__dpty_say() {
+    emulate -L zsh
+    local text=${2//\%/%25}
+    text=${${${text//$'\n'/%0A}//$'\r'/%0D}//$'\t'/%09}
+    text=${${${${text//$'\a'/%07}//$'\e'/%1B}//$'\030'/%18}//$'\032'/%1A}
+    builtin print -rn -- "$3"$'\e]'"$__dpty_mark;$__dpty_count;$1;$text"$'\e\\'"$4" >$TTY
+}
+
+__dpty_prompt() {
+    local code=$?
+    emulate -L zsh
+    zle && return  # themes call the hooks again to redraw
+    ((__dpty_installed++)) || __dpty_install
+    ((++__dpty_count))
+    if [[ -n $__dpty_eol && $PROMPT_EOL_MARK == "$__dpty_eol"* ]]; then
+        PROMPT_EOL_MARK=${PROMPT_EOL_MARK#"$__dpty_eol"}
+        [[ $PROMPT_EOL_MARK != '%B%S%#%s%b' ]] || unset PROMPT_EOL_MARK
+    fi
+    __dpty_say "prompt;$code;key" "$PWD" '' $'\e]133;D;'$code$'\e\\\e7\r\e]133;A;redraw=0\e\\\e8'
+    # What other hooks print is not the command's output.
+    precmd_functions=(__dpty_prompt ${precmd_functions:#__dpty_prompt})
+    preexec_functions=(${preexec_functions:#__dpty_start} __dpty_start)
+    __dpty_hidden=0
+    [[ -z $HISTFILE ]] || __dpty_had_file=1
+
+    # Only these hooks' own results tell which lines they keep out of the history.
+    local hook
+    for hook in zshaddhistory $zshaddhistory_functions; do
+        (($+functions[$hook])) && [[ $functions[$hook] != *__dpty_hidden* ]] || continue
+        [[ $functions[$hook] != *'builtin autoload -X'* ]] || builtin autoload +X $hook
+        functions[__dpty_$hook]=$functions[$hook]
+        functions[$hook]="__dpty_$hook"' "$@" || return $((__dpty_hidden = $?))'
+    done
+}
+
+__dpty_start() {
+    local line=$1
+    [[ -o hist_ignore_space && $1 == ' '* ]] && line=
+    [[ -o hist_no_store && $1 == (history|r|fc\ -l)(|\ *) ]] && line=
+    [[ -n ${HISTORY_IGNORE-} && $1 == ${~HISTORY_IGNORE} ]] && line=
+    emulate -L zsh
+    ((__dpty_hidden || $#line >= 16384)) && line=
+    [[ $HISTFILE == /dev/null || ($__dpty_had_file == 1 && -z $HISTFILE) ]] && line=
+    __dpty_say 'start;0;0;exact' "$line" $'\e]133;C\e\\'
+    # zsh prints this, and a row of spaces, before it calls any hook.
+    typeset -g __dpty_eol=$'%{\e]'"$__dpty_mark;$__dpty_count;end;"$'\e\\%}'
+    typeset -g PROMPT_EOL_MARK=$__dpty_eol${PROMPT_EOL_MARK-%B%S%#%s%b}
+}
+
+# The key that `dpty run` presses.
+__dpty_take() {
+    local line quoted file=$__dpty_folder/line
+    if [[ -z $PREBUFFER$BUFFER && -r $file ]] && { IFS= builtin read -r line; IFS= builtin read -r quoted; } <"$file"; then
+        [[ -o correct || -o correct_all ]] && line=$quoted  # or it might stop to ask about spelling
+        BUFFER=$line
+        __dpty_say taken
+        zle .accept-line
+    else
+        __dpty_say busy
+    fi
+}
+
+__dpty_install() {
+    local map
+    zle -N __dpty_take
+    for map in main emacs viins vicmd; do
+        builtin bindkey -M $map '\e[24;8~' __dpty_take
+    done
+    [[ ! -s $__dpty_folder/recall ]] || builtin fc -R $__dpty_folder/recall
+}
+
+# Start-up files may assign to the list of hooks, so ours is added when they are over: a job that is due runs just
+# before the first prompt, though after the hooks.
+__dpty_begin() {
+    ((__dpty_installed)) || __dpty_prompt
+}
+builtin zmodload zsh/sched 2>/dev/null && builtin sched +0 __dpty_begin || precmd_functions+=(__dpty_prompt)

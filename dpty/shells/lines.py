@@ -1,0 +1,71 @@
+"""Any text as one line that a shell runs as one command, and back. No I/O."""
+
+from __future__ import annotations
+
+import os
+import re
+
+SHELLS = ("bash", "zsh", "fish")
+KEY = b"\x1b[24;8~"  # Ctrl-Alt-Shift-F12, at which our scripts take the line that `dpty run` has left for them
+FOLDER, FILE = "shell", "line"  # where that is, in the session's folder
+LONGEST = 1024 * 1024
+HALF_TYPED = "a line is half typed at the prompt, so nothing was run; finish it or clear it"
+_RECALLED_BY_FISH = 20  # it has saved them all itself, and these only move ahead of other terminals'
+
+# Surely complete, and free of all that an interactive shell reads differently from a script: `!`, `^`, `#` and tabs.
+_WORD = r"""(?:[\w@%+=:,./~*?-]|\$[\w?]|'[^'!\\\0-\x1f\x7f]*'|"(?:[^"!\\`$\0-\x1f\x7f]|\$[\w?])*")++"""
+_KEYWORDS = (
+    "if then elif else fi for foreach while until do done case esac select function coproc repeat time nocorrect"
+)
+_COMMAND = rf"(?!(?:{'|'.join(_KEYWORDS.split())})\b){_WORD}(?:(?: *(?:>>?|<|>&) *| +){_WORD})*+"
+_SIMPLE = rf" *{_COMMAND}(?: *(?:&&|\|\|?|;) *{_COMMAND})*+ *"
+_LONGEST_SIMPLE = 1000
+_NAMED = {"\n": "n", "\t": "t", "\\": "\\"}
+_UNNAMED = {name: character for character, name in _NAMED.items()}
+
+
+def quote(shell: str, text: str) -> str:
+    """One word, with no control character and no `!`."""
+    if shell == "fish":
+        text = re.sub(r"['\\]", r"\\\g<0>", text)
+        return "'" + re.sub(r"[\0-\x1f\x7f]", lambda found: f"'{_escape(found)}'", text) + "'"
+    return "$'" + re.sub(r"[\0-\x1f\x7f'!\\]", _escape, text) + "'"
+
+
+def _escape(found: re.Match[str]) -> str:
+    return "\\" + _NAMED.get(found[0], f"x{ord(found[0]):02x}")
+
+
+def wrapped(shell: str, text: str) -> str:
+    """A leading space stays in front, where it may keep the line out of the history."""
+    return " " * text.startswith(" ") + f"eval {quote(shell, ' ' * text.startswith('-') + text)}"
+
+
+def typed(shell: str, text: str) -> str:
+    """As a person would have typed it, where that is safe."""
+    return text if len(text) <= _LONGEST_SIMPLE and re.fullmatch(_SIMPLE, text) else wrapped(shell, text)
+
+
+def unwrapped(shell: str, line: str) -> str:
+    """The text that `wrapped` made this line from, or else the line."""
+
+    def unescape(found: re.Match[str]) -> str:
+        code = found[1] or found[2]
+        return chr(int(code[1:], 16)) if len(code) == 3 else _UNNAMED.get(code, code)
+
+    if not (found := re.fullmatch(r" ?eval \$?'(.*)'", line)):
+        return line
+    pattern = r"'\\(x[0-7][0-9a-f]|[nt])'|\\(.)" if shell == "fish" else r"\\(x[0-7][0-9a-f])|\\(.)"
+    text = re.sub(pattern, unescape, found[1])
+    return text if wrapped(shell, text) == line else line
+
+
+def history_file(shell: str, commands: list[str]) -> bytes:
+    """In the form that our script for that shell loads."""
+    if shell == "fish":
+        return b"".join(os.fsencode(command) + b"\0" for command in commands[-_RECALLED_BY_FISH:])
+    if shell == "bash":  # which reads an entry from each line
+        return b"".join(os.fsencode(wrapped(shell, each) if "\n" in each else each) + b"\n" for each in commands)
+    entries = (re.sub(r"\\\Z", r"\\ ", command).replace("\n", "\\\n") for command in commands)
+    data = os.fsencode("".join(f": 0:0;{entry}\n" for entry in entries))
+    return re.sub(rb"[\x83-\xa2]", lambda found: bytes([0x83, found[0][0] ^ 32]), data)  # bytes that zsh uses itself
