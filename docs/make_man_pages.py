@@ -8,18 +8,19 @@ import click
 
 import dpty
 from dpty.cli import cli
+from dpty.store import config
 
 EXAMPLES = 'dpty new -n work -- claude "fix the bug"\ndpty attach work\ndpty resume --all'
 FILES = {
     "$DPTY_HOME/keepers/ID/": "A session's record, status, token, journal and socket. The state directory is "
     "$DPTY_HOME, else $XDG_STATE_HOME/dpty, else ~/.local/state/dpty.",
-    "~/.config/dpty/config.toml": "Optional settings: parked_deadline_ms, journal_max_bytes, connect_timeout_ms, "
-    "scrollback_lines, detach_key, notify_cmd and restart. An [agents.KIND] table overrides them, and may set "
-    "resume_cmd.",
+    "~/.config/dpty/config.toml": f"Optional settings: {', '.join(config.DEFAULTS)}. An [agents.KIND] table overrides "
+    "them, and is the only place for resume_cmd.",
 }
 ENVIRONMENT = {
     "DPTY_HOME": "The state directory. It is also set for each session's program.",
     "DPTY_SESSION": "Set for each session's program to the session's id.",
+    "DPTY_NAME": "Set for each session's program to the name that the session had when the program started.",
     "XDG_STATE_HOME, XDG_CONFIG_HOME": "Move the default state directory and the config file.",
     "SHELL": "What dpty new runs when it is given no command.",
     "NO_COLOR": "Turns colour off.",
@@ -29,6 +30,8 @@ PROGRAMS = {"N": "The program's own status when it ends for good; 128+N for sign
 MORE_STATUSES = {
     "new": PROGRAMS,
     "attach": PROGRAMS,
+    "ask": {"124": "Timed out. The turn goes on.", "125": "The turn was cut off, or there is no such agent."},
+    "grep": {"1": "Nothing matched, or an error."},
     "wait": {"124": "Timed out.", "125": "No such session, or it ended before the condition held."} | PROGRAMS,
 }
 
@@ -42,6 +45,12 @@ def terms(heading, definitions):
     return f".SH {heading}\n{''.join(items)}" if definitions else ""
 
 
+def subcommands():
+    context = click.Context(cli)
+    commands = {name: cli.get_command(context, name) for name in cli.list_commands(context)}
+    return {name: command for name, command in commands.items() if not command.hidden}
+
+
 def page(name, command):
     words = name.replace("-", " ", 1)
     context = click.Context(command, info_name=words, help_option_names=["-h", "--help"])
@@ -51,7 +60,7 @@ def page(name, command):
             (each.get_help_record(context) for each in command.get_params(context) if isinstance(each, click.Option)),
         )
     )
-    commands = {word: each.get_short_help_str(200) for word, each in getattr(command, "commands", {}).items()}
+    commands = {word: each.get_short_help_str(200) for word, each in subcommands().items() if command is cli}
     related = [f"dpty-{word}" for word in commands] or ["dpty"]
     return "".join(
         [
@@ -71,7 +80,7 @@ def page(name, command):
 
 
 def pages():
-    commands = {"dpty": cli} | {f"dpty-{name}": command for name, command in cli.commands.items()}
+    commands = {"dpty": cli} | {f"dpty-{name}": command for name, command in subcommands().items()}
     return {f"{name}.1": page(name, command) for name, command in commands.items()}
 
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from dpty.api.session import Session as Session
     from dpty.api.several import Held as Held
     from dpty.api.stopping import Leftover as Leftover
+    from dpty.api.stopping import Stopped as Stopped
     from dpty.errors import Conflict as Conflict
     from dpty.errors import DptyError as DptyError
     from dpty.errors import Ended as Ended
@@ -36,7 +37,7 @@ else:
         "api.results": "Chunk Frame Request SessionInfo",
         "api.search": "Match",
         "api.several": "Held",
-        "api.stopping": "Leftover",
+        "api.stopping": "Leftover Stopped",
         "store.events": "Event",
         "errors": "Conflict DptyError Ended Hibernating InvalidInput LaunchFailed NotFound StorageError TimedOut "
         "Unreachable",

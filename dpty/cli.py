@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import json
-import os
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -14,10 +12,10 @@ import dpty
 from dpty import checks, limits
 from dpty.api.client import DEFAULT_SIZE, Client
 from dpty.api.session import Session
-from dpty.console import options, table
+from dpty.console import options
 from dpty.console.options import Command, CommandAfterDashes, Group, label_option, session_argument, setting_options
-from dpty.console.output import complain, has_terminal, say, wants_colour, write
-from dpty.errors import Conflict, DptyError, Ended, NotFound, TimedOut
+from dpty.console.output import complain, has_terminal, say, write
+from dpty.errors import Conflict, Ended, NotFound, TimedOut
 from dpty.store import state
 
 _TIMED_OUT, _CANNOT_HOLD = 124, 125
@@ -43,9 +41,9 @@ def cli(context: click.Context) -> int | None:
 
 
 def command(
-    example: str, name: str | None = None, cls: type[Command] = Command, **settings: Any
+    example: str, name: str | None = None, cls: type[Command] = Command, hidden: bool = False, **settings: Any
 ) -> Callable[[Callable[..., Any]], click.Command]:
-    return cli.command(name, cls=cls, epilog=example, context_settings=settings)
+    return cli.command(name, cls=cls, epilog=example, hidden=hidden, context_settings=settings)
 
 
 @command('dpty new -n work -C ~/proj -- claude --model sonnet "fix the bug"', allow_interspersed_args=False)
@@ -96,17 +94,11 @@ def detach(id: str) -> None:
 @click.option("-q", "--quiet", is_flag=True, help="Print ids only.")
 @click.option("--status", metavar="STATUS", help=f"One of {', '.join(checks.STATUSES)}.")
 @label_option("Only sessions with this label. Repeatable.")
-def ls(as_json: bool, quiet: bool, status: str | None, labels: dict[str, str]) -> None:
+def ls(as_json: bool, quiet: bool, **filters: Any) -> None:
     """List sessions. A * marks one that is attached."""
-    infos = Client().list(status=status, labels=labels)
-    if as_json:
-        write(json.dumps([vars(info) for info in infos]) + "\n")
-    elif quiet:
-        write("".join(f"{info.id}\n" for info in infos))
-    elif infos:
-        write(table.sessions(infos, os.get_terminal_size(1).columns if os.isatty(1) else None, wants_colour()))
-    elif os.isatty(1):
-        say("No sessions match." if status or labels else "No sessions. Start one with dpty new.")
+    from dpty.console import listing
+
+    listing.sessions(as_json, quiet, **filters)
 
 
 @command("dpty set work --restart always -l team=web", "set")
@@ -121,6 +113,14 @@ def set_(id: str, **settings: Any) -> None:
     Client().get(id).set(**settings)
 
 
+@command("dpty rename work billing", hidden=True)
+@session_argument()
+@click.argument("name")
+def rename(id: str, name: str) -> None:
+    """Rename a session, as dpty set ID -n NAME does."""
+    Client().get(id).set(name=name)
+
+
 @command('dpty tag-agent "$DPTY_SESSION" < hook.json', "tag-agent")
 @session_argument()
 @click.argument("agent_id", required=False)
@@ -132,27 +132,31 @@ def tag_agent(id: str, agent_id: str | None) -> None:
     Client().get(id).tag(options.id_from_hook() if agent_id is None else agent_id)
 
 
-@command("dpty stop work api --timeout 20\ndpty stop --everything $(dpty ls -q)")
-@session_argument(nargs=-1)
+@command("dpty stop work api --timeout 20\ndpty stop -l team=web\ndpty stop --all --everything")
+@session_argument(nargs=-1, required=False)
+@click.option("--all", "every", is_flag=True, help="Every running or hibernating session; never a lost one.")
+@label_option("Those of them with this label. Repeatable.")
 @options.stop_options
-def stop(id: tuple[str, ...], timeout: float, everything: bool) -> int:
+def stop(id: tuple[str, ...], every: bool, labels: dict[str, str], timeout: float, everything: bool) -> int:
     """End the program and what still belongs to it.
 
     No policy restarts it. Daemons and nohup jobs run on, as when a terminal closes, and are named on stderr.
     """
-    options.outlive_terminal()
-    return options.for_each(id, lambda each: options.tell_leftovers(each, each.stop(timeout, everything=everything)))
+    from dpty.console import bulk
+
+    if bool(id) == bool(every or labels):
+        raise click.UsageError("Give IDs, or else --all or -l K=V.")
+    return bulk.stop(id, timeout, everything) if id else bulk.stop_all(labels, timeout, everything)
 
 
-@command("dpty restart work")
-@session_argument()
+@command("dpty restart work api")
+@session_argument(nargs=-1)
 @options.stop_options
-def restart(id: str, timeout: float, everything: bool) -> None:
+def restart(id: tuple[str, ...], timeout: float, everything: bool) -> int:
     """Stop, then resume, with the same id, name and history."""
-    options.outlive_terminal()
-    session = Client().get(id)
-    options.tell_leftovers(session, session.restart(timeout, everything=everything))
-    options.tell_notice(session)
+    from dpty.console import bulk
+
+    return bulk.restart(id, timeout, everything)
 
 
 @command("dpty resume --all\ndpty resume work api\ndpty resume work -- claude --model opus", cls=CommandAfterDashes)
@@ -169,24 +173,13 @@ def resume(
     Does not attach. Given another directory, environment or command, stops the old program first. A new
     command is for one ID, and dpty events keeps what it replaces.
     """
+    from dpty.console import bulk
+
     if all_lost == bool(id) or (all_lost and (cwd or env or cmd)) or (keep_trying and not all_lost):
         raise click.UsageError("Give IDs, or --all with at most --keep-trying.")
     if cmd and len(id) > 1:
         raise click.UsageError("A new command is for one ID.")
-
-    def resume_one(session: Session) -> None:
-        if session.resume(cmd, cwd=cwd, env=env):
-            options.tell_notice(session)
-
-    options.outlive_terminal()
-    if id:
-        return options.for_each(id, resume_one, if_unknown="; a new command goes after --" if len(id) > 1 else "")
-    outcomes = {}
-    for done in Client().resume_all(keep_trying=keep_trying):
-        outcomes[done.session.id] = done.outcome
-        line = f"{done.outcome} {done.session.name}" + (f": {done.reason}" if done.reason else "")
-        (complain if done.outcome == "failed" else say)(line)
-    return int("failed" in outcomes.values())
+    return bulk.resume(id, cmd, cwd, env) if id else bulk.resume_all(keep_trying)
 
 
 @command("dpty reload\ndpty reload work")
@@ -196,7 +189,9 @@ def reload(id: tuple[str, ...]) -> int:
 
     Programs run on, and terminals stay attached. ID defaults to every running session.
     """
-    return options.for_each(id or (*(info.id for info in Client().list(status="running")),), Session.reload)
+    from dpty.console import bulk
+
+    return bulk.for_each(id or [info.id for info in Client().list(status="running")], Session.reload)
 
 
 @command("dpty hibernate work api")
@@ -207,20 +202,24 @@ def hibernate(id: tuple[str, ...], force: bool) -> int:
 
     attach, send and resume wake it on its conversation.
     """
-    options.outlive_terminal()
-    return options.for_each(id, lambda session: session.hibernate(force=force))
+    from dpty.console import bulk
+
+    return bulk.for_each(id, lambda session: session.hibernate(force=force))
 
 
-@command("dpty forget work\ndpty forget --ended")
+@command("dpty forget work\ndpty forget -f web api\ndpty forget --ended")
 @session_argument(nargs=-1, required=False)
 @click.option("--ended", is_flag=True, help="Every exited, stopped and restart-loop session; never a lost one.")
-def forget(id: tuple[str, ...], ended: bool) -> int:
+@click.option("-f", "--force", is_flag=True, help="Stop it first if it is running.")
+def forget(id: tuple[str, ...], ended: bool, force: bool) -> int:
     """Delete a session's record, journal and folder."""
+    from dpty.console import bulk
+
     if ended == bool(id):
         raise click.UsageError("Give IDs, or --ended.")
     if ended:
         Client().forget_ended()
-    return options.for_each(id, lambda session: session.forget())
+    return bulk.forget(id, force)
 
 
 @command(
@@ -351,10 +350,9 @@ def events(id: str | None, follow: bool, as_json: bool) -> None:
 
     Covers starts, exits, restarts, attaches, id changes, activity and requests.
     """
-    client = Client()
-    for event in client.events(None if id is None else client.get(id), follow=follow):
-        fields = {key: value for key, value in vars(event).items() if key != "details"} | event.details
-        write(json.dumps(fields) + "\n" if as_json else table.event(event))
+    from dpty.console import listing
+
+    listing.events(id, follow, as_json)
 
 
 @command("dpty requests work")
@@ -362,38 +360,32 @@ def events(id: str | None, follow: bool, as_json: bool) -> None:
 @options.json_option
 def requests(id: str | None, as_json: bool) -> None:
     """List open permission requests."""
-    client = Client()
-    found = client.requests() if id is None else client.get(id).requests()
-    write(
-        json.dumps([vars(each) for each in found]) + "\n"
-        if as_json
-        else table.requests(found, state.names(client.home))
-    )
+    from dpty.console import listing
+
+    listing.requests(id, as_json)
 
 
-@command("dpty approve 3f9a1c07-5be201")
+@command("dpty approve 3f9a1c07-5be201\ndpty approve work")
 @options.request_argument
-def approve(request: str) -> None:
-    """Grant one permission request, once."""
-    Client().approve(request)
+def approve(request: str | None) -> None:
+    """Grant one permission request, once.
+
+    Takes its id, a prefix of that, or a session with one open request; with none, the only request that is open.
+    Without a whole id, prints what was answered.
+    """
+    from dpty.console import listing
+
+    listing.answered("approved", Client().approve(request))
 
 
-@command('dpty deny 3f9a1c07-5be201 -m "use the staging database"')
+@command('dpty deny 3f9a1c07-5be201 -m "use the staging database"\ndpty deny work')
 @options.request_argument
 @click.option("-m", "--message", "why", metavar="WHY", help="Tell the agent why.")
-def deny(request: str, why: str | None) -> None:
-    """Refuse a permission request."""
-    Client().deny(request, why)
+def deny(request: str | None, why: str | None) -> None:
+    """Refuse a permission request, named as for approve."""
+    from dpty.console import listing
 
-
-@command("claude mcp add --scope user dpty -- dpty mcp")
-def mcp() -> None:
-    """Serve sessions to an agent, as an MCP server on stdio."""
-    try:
-        from dpty.console.mcp import server
-    except ImportError as error:
-        raise DptyError(f"the MCP SDK is missing or too old ({error.name}); run pip install 'dpty[mcp]'") from None
-    server.serve()
+    listing.answered("denied", Client().deny(request, why))
 
 
 @command("dpty install", "install")
@@ -426,6 +418,13 @@ def doctor_() -> int:
         say(f"{level:<6} {text}")
         levels.add(level)
     return int(doctor.FAULT in levels)
+
+
+@command("dpty help attach", "help", hidden=True)
+@click.argument("name", metavar="[COMMAND]", required=False)
+def help_(name: str | None) -> int:
+    """Show what --help does."""
+    return int(cli.main([name, "--help"] if name else ["--help"], "dpty", standalone_mode=False))
 
 
 @command('eval "$(dpty completion bash)"\ndpty completion fish | source')

@@ -7,11 +7,10 @@ import os
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from dpty import checks, messages
-from dpty.api.connection import connect_to_running
+from dpty import checks, limits
 from dpty.api.results import Request, SessionInfo, describe
 from dpty.api.session import Session, check_fields
-from dpty.errors import Conflict, Ended, NotFound, StorageError
+from dpty.errors import NotFound, StorageError
 from dpty.store import config, events, state
 from dpty.store.events import Event
 from dpty.values import Value
@@ -22,6 +21,7 @@ if TYPE_CHECKING:
     from dpty.api.clock import When
     from dpty.api.search import Match
     from dpty.api.several import Held
+    from dpty.api.stopping import Stopped
 
 DEFAULT_SIZE = (80, 24)
 
@@ -71,19 +71,20 @@ class Client:
         )
         return Session(self.home, files.id)
 
-    def get(self, reference: str) -> Session:
-        """By id, name, or a unique prefix of an id."""
+    def get(self, reference: str, *, name_prefix: bool = False) -> Session:
+        """By id, name, or a unique prefix of an id. `name_prefix` is for looking, never for ending or typing."""
         if len(reference) == 8 and reference.isalnum() and os.path.isdir(f"{self.home}/keepers/{reference}"):
             return Session(self.home, reference)
         names = state.names(self.home)
         found = [each for each, name in names.items() if reference in (each, name)]
-        found = found or [each for each in names if reference and each.startswith(reference)]
+        if reference and not found:
+            by_name = [each for each, name in names.items() if name_prefix and name and name.startswith(reference)]
+            found = [each for each in names if each.startswith(reference) or each in by_name]
         if len(found) == 1:
             return Session(self.home, found[0])
         if found:
-            raise NotFound(
-                f"{reference!r} is ambiguous: it matches {', '.join(sorted(found)[:5])}; type more of the id"
-            )
+            shown = sorted(each if each.startswith(reference) else names[each] or each for each in found)
+            raise NotFound(f"{reference!r} is ambiguous: it matches {', '.join(shown[:5])}; type more of it")
         likely = checks.suggestion(reference, [name for name in names.values() if name])
         raise NotFound(f"no session {reference[:140]!r}; " + (f"did you mean {likely!r}?" if likely else "see dpty ls"))
 
@@ -106,7 +107,7 @@ class Client:
         Never a lost one-off command, which attaching would run again."""
         here = os.environ.get("DPTY_SESSION")
         infos = [info for info in self.list() if info.command and info.id != here]
-        usable = [info for info in infos if info.status == "running"]
+        usable = [info for info in infos if info.status in ("running", "hibernating")]
         if lost := [info for info in infos if info.status == "lost"]:
             from dpty.api import recovery
 
@@ -134,6 +135,16 @@ class Client:
         for info, outcome, reason in outcomes:
             yield Resumed(session=info, outcome=outcome, reason=reason)
 
+    def stop_all(
+        self, timeout: float = limits.STOP_SECONDS, *, labels: Mapping[str, str] | None = None, everything: bool = False
+    ) -> builtins.list[Stopped]:
+        """Every running or hibernating session with these labels. A lost one stays lost, so that it can be resumed."""
+        from dpty.api import stopping
+
+        wanted = {*checks.STATUSES} - {"lost"} if everything else {"running", "hibernating"}
+        infos = [info for info in self.list(labels=labels) if info.status in wanted]
+        return stopping.stop_each(self.home, infos, checks.check_seconds(timeout), everything=everything)
+
     def forget_ended(self) -> builtins.list[SessionInfo]:
         """Never one that is lost."""
         from dpty.api import stopping
@@ -143,15 +154,21 @@ class Client:
         return [info for info in candidates if stopping.forget(self.home, info.id, only=ended)]
 
     def requests(self) -> builtins.list[Request]:
-        statuses = state.statuses(self.home)
-        return [Request(session=each, **fields) for each, status in statuses.items() for fields in status.requests]
+        from dpty.api import answering
 
-    def approve(self, request: Request | str) -> None:
-        """Grant this one request."""
-        self._answer(request, True, None)
+        return answering.open_requests(self.home)
 
-    def deny(self, request: Request | str, why: str | None = None) -> None:
-        self._answer(request, False, why)
+    def approve(self, request: Request | str | None = None) -> Request | None:
+        """Grant one request. Given only a prefix of its id, its session, or nothing, there must be exactly one that
+        fits, and it is returned."""
+        from dpty.api import answering
+
+        return answering.answer(self.home, request, allow=True, why=None)
+
+    def deny(self, request: Request | str | None = None, why: str | None = None) -> Request | None:
+        from dpty.api import answering
+
+        return answering.answer(self.home, request, allow=False, why=why)
 
     def events(self, session: Session | None = None, *, follow: bool = False) -> Iterator[Event]:
         """Oldest first, of one session or of all, including those created while following."""
@@ -222,14 +239,3 @@ class Client:
 
     def _session(self, given: Session | str) -> Session:
         return self.get(given) if isinstance(given, str) else given
-
-    def _answer(self, request: Request | str, allow: bool, why: str | None) -> None:
-        request_id = request if isinstance(request, str) else request.id
-        session_id = request_id.partition("-")[0]
-        if "-" not in request_id or session_id not in state.session_ids(self.home):
-            raise NotFound(f"no request {request_id[:60]!r}; see dpty requests")
-        try:
-            with connect_to_running(state.SessionFiles(self.home, session_id)) as connection:
-                connection.ask(messages.Answer(id=request_id, allow=allow, why=why))
-        except Ended:
-            raise Conflict(f"request {request_id} is no longer open: its session has ended") from None

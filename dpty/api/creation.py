@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dpty.api.launcher import KeeperDied, Launcher, order_for
-from dpty.api.stopping import delete
 from dpty.errors import Conflict, InvalidInput, LaunchFailed, StorageError
 from dpty.store import claim, config, events, login, state
 from dpty.store.record import Record, Status
+from dpty.store.removal import delete
 from dpty.store.state import SessionFiles
 from dpty.system import terminal
 from dpty.system.commands import locate

@@ -76,10 +76,14 @@ class Session:
 
         lifecycle.hibernate(self._files, force=force)
 
-    def forget(self) -> None:
+    def forget(self, *, force: bool = False) -> list[Leftover]:
+        """Delete all that is stored of it. With `force` a running one is stopped first, which may leave leftovers."""
         from dpty.api import stopping
 
+        if force:
+            return stopping.stop_and_forget(self.home, self.id)
         stopping.forget(self.home, self.id)
+        return []
 
     def detach(self) -> bool:
         """False if nothing was attached."""

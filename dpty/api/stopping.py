@@ -11,10 +11,12 @@ from collections.abc import Sequence
 
 from dpty import checks, limits
 from dpty.api.connection import Gone, connect
-from dpty.errors import Conflict, Unreachable
+from dpty.api.results import SessionInfo
+from dpty.errors import Conflict, DptyError, NotFound, Unreachable
 from dpty.messages import Done, Release, Stop
 from dpty.store import claim, events, state
 from dpty.store.record import Status
+from dpty.store.removal import delete
 from dpty.store.state import SessionFiles
 from dpty.system.processes import Process
 from dpty.values import Value, replace
@@ -22,6 +24,7 @@ from dpty.values import Value, replace
 # Functions import `store.program` themselves: it loads every agent, and `dpty new` starts its keeper before that.
 
 _CLOSING_SECONDS = 15.0  # more than a working keeper needs, after its program's time is up
+_AT_ONCE = 32
 _HANG_UP_SECONDS = 0.3  # for a job that its shell has just hung up on
 
 
@@ -30,6 +33,30 @@ class Leftover(Value):
 
     pid: int
     name: str
+
+
+class Stopped(Value):
+    """What `Client.stop_all` did with one session."""
+
+    session: SessionInfo
+    leftovers: list[Leftover]
+    problem: str | None = None  # why it could not be stopped
+
+
+def stop_each(home: str, infos: Sequence[SessionInfo], timeout: float, *, everything: bool) -> list[Stopped]:
+    """Side by side, so that one slow or failing session does not hold up the rest."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    def attempt(info: SessionInfo) -> Stopped:
+        try:
+            return Stopped(session=info, leftovers=stop(SessionFiles(home, info.id), timeout, everything=everything))
+        except NotFound:  # it has been forgotten meanwhile
+            return Stopped(session=info, leftovers=[])
+        except (DptyError, OSError) as error:
+            return Stopped(session=info, leftovers=[], problem=str(error))
+
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        return [*pool.map(attempt, infos)]
 
 
 def stop(files: SessionFiles, timeout: float, *, everything: bool) -> list[Leftover]:
@@ -76,6 +103,18 @@ def _name(process: Process) -> str:
     return os.path.basename(title.partition(" ")[0] if not os.path.exists(title) else title)[: limits.NAME_CHARACTERS]
 
 
+def stop_and_forget(home: str, session_id: str) -> list[Leftover]:
+    """One that has ended is not stopped, since it may be too damaged for that."""
+    try:
+        forget(home, session_id)
+        return []
+    except Conflict:
+        leftovers = stop(SessionFiles(home, session_id), limits.STOP_SECONDS, everything=False)
+    with contextlib.suppress(NotFound):
+        forget(home, session_id)
+    return leftovers
+
+
 def forget(home: str, session_id: str, *, only: Sequence[str] = checks.STATUSES) -> bool:
     """False if its status is not among `only`."""
     from dpty.store.program import Program
@@ -99,14 +138,6 @@ def forget(home: str, session_id: str, *, only: Sequence[str] = checks.STATUSES)
         end_keeper(files, None)
         delete(files)
     return True
-
-
-def delete(files: SessionFiles) -> None:
-    keepers = state.keepers(files.home)
-    with keepers.lock():
-        keepers.rename(files.id, f".{files.id}")
-        keepers.remove(f".{files.id}")
-    events.ring(files.home)
 
 
 def refuse_if_elsewhere(files: SessionFiles) -> None:

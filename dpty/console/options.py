@@ -6,7 +6,6 @@ import json
 import os
 import re
 import shlex
-import signal
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -15,25 +14,14 @@ import click
 
 from dpty import checks, limits
 from dpty.api.client import Client
-from dpty.api.session import Session
-from dpty.console.output import complain
-from dpty.errors import DptyError, InvalidInput, NotFound
+from dpty.errors import DptyError, InvalidInput
 from dpty.store import state
 
 if TYPE_CHECKING:
-    from dpty.api.stopping import Leftover
+    pass
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-_HABITS = {
-    "a": "attach",
-    "help": "--help",
-    "kill": "stop",
-    "kill-session": "stop",
-    "list": "ls",
-    "rename": "set",
-    "rm": "forget",
-    "start": "new",
-}
+_ALIASES = {"a": "attach", "list": "ls", "ps": "ls", "kill": "stop", "rm": "forget"}
 _HOOK_ID_KEYS = ("session_id", "sessionId", "conversation_id", "conversationId", "thread-id", "sessionID")
 
 
@@ -73,13 +61,18 @@ class Group(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return super().get_command(ctx, _ALIASES.get(cmd_name, cmd_name))
+
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
         word = args[0]
-        if word not in self.commands and not word.startswith("-") and not ctx.resilient_parsing:
-            likely = _HABITS.get(word) or checks.suggestion(word, list(self.commands))
-            ctx.fail(f"No such command {word!r}." + (f" Did you mean {likely!r}?" if likely else ""))
+        if not (self.get_command(ctx, word) or word.startswith("-") or ctx.resilient_parsing):
+            from dpty.console import habits
+
+            advice = habits.advice(word, self.list_commands(ctx), _session_names())
+            ctx.fail(f"No such command {word[:140]!r}. {advice or ''}")
         return super().resolve_command(ctx, args)
 
 
@@ -96,7 +89,17 @@ def _completions(words: Callable[[], list[str]]) -> Callable[[click.Context, cli
     return complete
 
 
-_names = _completions(lambda: [name or each for each, name in state.names(state.default_home()).items()])
+def _session_names() -> list[str]:
+    return [name or each for each, name in state.names(state.default_home()).items()]
+
+
+def _requests_and_their_sessions() -> list[str]:
+    client = Client()
+    names = state.names(client.home)
+    return [*{word for each in client.requests() for word in (each.id, names.get(each.session) or each.id)}]
+
+
+_names = _completions(_session_names)
 
 
 def _pairs(_context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
@@ -159,7 +162,7 @@ def stop_options(function: Function) -> Function:
 
 
 request_argument = click.argument(
-    "request", shell_complete=_completions(lambda: [each.id for each in Client().requests()])
+    "request", metavar="[REQUEST | ID]", required=False, shell_complete=_completions(_requests_and_their_sessions)
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print a JSON array.")
 since_option = click.option("--since", metavar="WHEN", help="Only from then on: 10m, 2h, 3d or an ISO time.")
@@ -181,41 +184,3 @@ def id_from_hook() -> str:
             if isinstance(table, dict) and isinstance(table.get(key), str):
                 return str(table[key])
     raise InvalidInput("stdin is not a hook's JSON with a session_id; pass that, or give AGENT_ID")
-
-
-def outlive_terminal() -> None:
-    """The session being stopped may be the one that this command runs in."""
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)
-
-
-def tell_notice(session: Session) -> None:
-    if notice := session.info().notice:
-        complain(notice)
-
-
-def tell_leftovers(session: Session, leftovers: list[Leftover]) -> None:
-    if leftovers:
-        names = ", ".join(f"{each.name} (pid {each.pid})" for each in leftovers)
-        complain(f"left running: {names}; dpty stop --everything {shlex.quote(session.info().name)} ends them too")
-
-
-def for_each(references: tuple[str, ...], act: Callable[[Session], object], *, if_unknown: str = "") -> int:
-    """Side by side, so that one slow or failing session does not hold up the rest."""
-
-    def attempt(reference: str) -> bool:
-        try:
-            act(Client().get(reference))
-        except NotFound as error:
-            complain(f"{error}{if_unknown}")
-            return False
-        except (DptyError, OSError) as error:
-            complain(str(error) if isinstance(error, DptyError) else f"{reference}: {error}; see dpty doctor")
-            return False
-        return True
-
-    if len(references) < 2:
-        return int(not all(map(attempt, references)))
-    from concurrent.futures import ThreadPoolExecutor
-
-    with ThreadPoolExecutor(32) as pool:
-        return int(not all([*pool.map(attempt, dict.fromkeys(references))]))

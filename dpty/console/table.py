@@ -68,7 +68,7 @@ def requests(found: list[Request], names: dict[str, str | None]) -> str:
             "ID": request.id,
             "SESSION": names.get(request.session) or request.session,
             "DEADLINE": "needs attach" if request.needs_attach else _local(request.deadline)[11:] or "none",
-            "SUMMARY": _one_line(request.summary),
+            "SUMMARY": one_line(request.summary),
         }
         for request in found
     ]
@@ -78,11 +78,11 @@ def requests(found: list[Request], names: dict[str, str | None]) -> str:
 def event(happened: Event) -> str:
     by = f"  [by {happened.details['by']}]" if happened.details.get("by") else ""
     return (
-        visible(f"{_local(happened.time)}  {happened.name}  {happened.event}  {_one_line(happened.reason)}{by}") + "\n"
+        visible(f"{_local(happened.time)}  {happened.name}  {happened.event}  {one_line(happened.reason)}{by}") + "\n"
     )
 
 
-def _one_line(text: str) -> str:
+def one_line(text: str) -> str:
     """A backslash and an n would not do: in a command those two characters are harmless, and a line break is not."""
     return text.replace("\n", "⏎")
 
