@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import time
+
 from dpty.keeper.ledger import Ledger, problem_with
 from dpty.keeper.loop import Loop, Timer
 from dpty.keeper.spool import UNKNOWN, Spool
@@ -50,6 +52,7 @@ class Recorder:
         tether.hold({"spool": spool.fd})
         self.end = self._journal.end if spool.recorded is None else spool.recorded  # as reported to `on_recorded`
         self._absorbed = self.end  # the same on the worker's side
+        self._read_at = 0.0  # of the batch that the worker has
         self._pending: list[bytes] = []
         self._pending_bytes = self._queued_bytes = 0
         self._answering = False
@@ -118,7 +121,13 @@ class Recorder:
             self._pending, self._pending_bytes = [], 0
             self._queued_bytes += len(batch)
             self._batch_timer.cancel()
-            done = self._worker.run(lambda: self._absorb(batch, answering))
+            read_at = time.time()  # a slow disk may keep the batch waiting
+
+            def absorb() -> bytes:
+                self._read_at = read_at
+                return self._absorb(batch, answering)
+
+            done = self._worker.run(absorb)
             done.then(lambda: self._on_absorbed(batch, done))
 
     def settled(self) -> Future[None]:
@@ -159,7 +168,7 @@ class Recorder:
     def _append(self, batch: bytes) -> bool:
         fresh = batch[max(0, self._journal.end - self._absorbed) :]  # the last keeper may have got some way
         self._absorbed += len(batch)
-        problem = problem_with("cannot write the journal", lambda: self._journal.append(fresh))
+        problem = problem_with("cannot write the journal", lambda: self._journal.append(fresh, self._read_at))
         if problem or "journal" in self._ledger.problems:
             self._loop.from_thread(self._ledger.report, "journal", problem)
         return not problem
