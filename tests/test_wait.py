@@ -119,3 +119,11 @@ def test_a_search_that_never_ends_does_not_outlive_a_killed_wait(dpty):
     until(lambda: search.cpu_times().user > 0.1)
     waiter.kill()
     until(lambda: not is_alive(search.pid))
+
+
+def test_the_middle_of_a_long_string_is_not_text(dpty):
+    session = dpty.new(
+        "sh", "-c", r"printf '\033P'; head -c 3000000 /dev/zero | tr '\0' x; printf '\033\\over'; exec cat"
+    )
+    dpty.wait(session, "^over")
+    assert misses(dpty, session, "xxx")

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import fcntl
+import os
+import select
 import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -12,7 +14,7 @@ from dpty.api.connection import Connection, Gone, connect
 from dpty.api.results import Chunk, Frame
 from dpty.messages import Doing, Farewell, Follow, Following
 from dpty.protocol import LineSplitter
-from dpty.store import journal, readers
+from dpty.store import events, journal, readers
 from dpty.store.journal import Entry
 from dpty.store.state import STATUS, SessionFiles
 
@@ -51,6 +53,12 @@ def await_restart(files: SessionFiles, timeout: float | None) -> None:
                 time.sleep(_LOCK_CHECK_SECONDS)
 
 
+def _rings(bell: events.Listener, timeout: float | None) -> bool:
+    poller = select.poll()
+    poller.register(bell.fd, select.POLLIN)
+    return bool(poller.poll(None if timeout is None else min(max(0, timeout) * 1000, 2**31 - 1)))
+
+
 def with_keeper(files: SessionFiles, use: Callable[[Connection], T]) -> T | None:
     """Tries again with each keeper that takes over from one that has gone. None if there is none left.
 
@@ -79,31 +87,65 @@ class Feed:
     """What a keeper tells a follower, with anything that it skipped filled in from the journal."""
 
     def __init__(
-        self, files: SessionFiles, connection: Connection, start: int | None, request: Follow, *, lasting: bool = False
+        self,
+        files: SessionFiles,
+        connection: Connection | None,
+        start: int | None,
+        request: Follow,
+        *,
+        lasting: bool = False,
+        outlasts_hibernation: bool = False,
     ) -> None:
         """With no `start`, only what comes from now on. A `lasting` feed goes on with the session's next keeper, after
-        `dpty restart` or a lost connection; `connection` and `first` are then that keeper's."""
-        self._files, self.connection, self._request, self._is_lasting = files, connection, request, lasting
-        self.first = connection.ask(request)
+        `dpty restart` or a lost connection; `connection` and `first` are then that keeper's. There is no `connection`
+        to a session that is hibernating."""
+        self._files, self._request, self._is_lasting = files, request, lasting
+        self._outlasts_hibernation = outlasts_hibernation
+        if connection:
+            self.connection, self.first = connection, connection.ask(request)
+        else:
+            end = max((stop for _, stop in segments(files)), default=0)
+            self.first = Following(at=end, input_at=files.stored_status().input_at)
         self.place = self.first.at if start is None else start
         self.activity: str | None = None
         self.has_lost_track = False  # of the latest turn: it was under way, and then nothing was known
         self.farewell: Farewell | None = None
         self.was_cut_off = False  # its keeper went without a farewell, and another may be taking over
-        self._is_between_keepers = False
+        self._is_between_keepers = not connection
+        self._bell: events.Listener | None = None  # while it hibernates
         self._stop: Farewell | None = None  # not passed on until it is known not to be half of a restart
+        if not connection:
+            self._stand_by()
 
     @staticmethod
-    def lasting(files: SessionFiles, start: int | None, request: Follow, timeout: float | None = None) -> Feed | None:
-        """None if the session has no keeper, and is not being given one. Raises TimeoutError."""
-        begin = partial(Feed, files, start=start, request=request, lasting=True)
+    def lasting(
+        files: SessionFiles,
+        start: int | None,
+        request: Follow,
+        timeout: float | None = None,
+        *,
+        outlasts_hibernation: bool = False,
+    ) -> Feed | None:
+        """None if the session has no keeper, and is not being given one. Raises TimeoutError.
+
+        One that `outlasts_hibernation` takes a hibernating session for an idle one, and never wakes it."""
+        begin = partial(
+            Feed, files, start=start, request=request, lasting=True, outlasts_hibernation=outlasts_hibernation
+        )
         if feed := with_keeper(files, begin):
             return feed
         await_restart(files, timeout)
-        return with_keeper(files, begin)
+        while not (feed := with_keeper(files, begin)) and outlasts_hibernation:
+            if (state := files.status().state) != "running":  # else it has been woken this instant
+                return begin(None) if state == "hibernating" else None
+        return feed
 
     def close(self) -> None:
-        self.connection.peer.close()
+        if not self._is_between_keepers:
+            self.connection.peer.close()
+        if self._bell:
+            self._bell.close()
+            self._bell = None
 
     def catch_up(self, end: int | None) -> Iterator[Entry]:
         if self._request.output and (end is None or end > self.place):
@@ -119,8 +161,9 @@ class Feed:
         try:
             news, data = self.connection.receive_news(timeout)
         except Gone:
-            self._is_between_keepers = self._is_lasting
-            if not self._is_lasting:
+            if self._is_lasting:
+                self._leave_keeper()
+            else:
                 self.was_cut_off = "reload" in self.connection.features and self._files.has_keeper()
                 if self.was_cut_off:  # what follows in the journal is for whoever follows the next keeper
                     self.farewell = Farewell(end="lost")
@@ -129,7 +172,11 @@ class Feed:
             return
         yield from self.catch_up(news.at)
         if isinstance(news, Farewell) and news.end == "stopped" and self._is_lasting:
-            self._stop, self._is_between_keepers = news, True
+            self._stop = news
+            self._leave_keeper()
+        elif isinstance(news, Farewell) and news.end == "hibernating" and self._outlasts_hibernation:
+            self._leave_keeper()
+            self._stand_by()
         elif isinstance(news, Farewell):
             self.farewell = news
         elif isinstance(news, Doing):
@@ -143,17 +190,40 @@ class Feed:
             self.has_lost_track = activity is None
         self.activity = activity
 
+    def _leave_keeper(self) -> None:
+        self.close()
+        self._is_between_keepers = True
+        self._note(None)
+
+    def _stand_by(self) -> None:
+        """Whatever wakes, stops or forgets a session rings the bell."""
+        self._note("idle")
+        if not self._bell:
+            self._bell = events.Listener(self._files.home)
+            os.write(self._bell.fd, b".")  # it may have been woken already
+
     def _rejoin(self, timeout: float | None) -> Iterator[Entry]:
         files = self._files
-        self._note(None)
-        self.close()
+        if self._bell and not _rings(self._bell, timeout):
+            raise TimeoutError
         await_restart(files, timeout)
+        if self._bell:
+            self._bell.wait()
         is_over = not files.folder.stat(STATUS) or (self._stop and files.status().state == "stopped")
         if is_over or not (found := with_keeper(files, lambda new: (new, new.ask(self._request)))):
-            yield from self._end_from_files(self._stop if is_over else None)
+            state = None if is_over or not self._outlasts_hibernation else files.status().state
+            if state == "hibernating":
+                self._stand_by()
+                yield from self.catch_up(None)
+            elif state == "running":  # woken this instant
+                self._leave_keeper()
+            else:
+                yield from self._end_from_files(self._stop if is_over else None)
             return
+        is_new_run = self._stop or self._bell
+        self._leave_keeper()
         self.connection, self.first = found
-        if not segments(files) and (self._stop or self.first.at < self.place):
+        if not segments(files) and (is_new_run or self.first.at < self.place):
             self.place = self.first.input_at or 0  # with no journal, a new keeper counts afresh
         self._stop, self._is_between_keepers = None, False
         yield from self.catch_up(self.first.at)
@@ -166,7 +236,7 @@ class Feed:
 
 def entries(files: SessionFiles, start: int, follow: bool) -> Iterator[Entry]:
     """Following ends when the program ends for good."""
-    if not (follow and (feed := Feed.lasting(files, start, Follow(output=True)))):
+    if not (follow and (feed := Feed.lasting(files, start, Follow(output=True), outlasts_hibernation=True))):
         yield from stored(files, start)
         return
     try:

@@ -41,6 +41,10 @@ class StreamMatcher:
         return bool(match and match.start() < end)
 
     @property
+    def is_in_sequence(self) -> bool:
+        return bool(self._held)
+
+    @property
     def recent(self) -> str:
         """The last lines, and the unfinished one."""
         return self._text.removesuffix("\r")
@@ -54,6 +58,9 @@ class Search:
 
     def in_output(self, data: bytes) -> int:
         return FOUND if self._stream.feed(data) else MISSING
+
+    def is_in_sequence(self) -> bool:
+        return self._stream.is_in_sequence
 
     def in_last_line(self) -> int:
         text = self._stream.recent

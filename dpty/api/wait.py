@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 States = str | Sequence[str] | None
 
+_END_OF_STRING = re.compile(rb"[^\n\a\x1b]*+(?:\a|\x1b\\)")
 _LOOK_INTERVAL, _QUIET_SECONDS = 0.1, 0.03
 _GRACE_SECONDS = 0.5  # so that even `--timeout 0` finds what is already there
 _DRAWN_BYTES, _FLOOD_BYTES, _KEPT_BYTES = 256 * 1024, 32 * 1024, 16 * 1024
@@ -39,7 +40,7 @@ def wait(
     try:
         with ExitStack() as cleanup:
             request = Follow(output=has_pattern, hold=True, screen=has_pattern and not new)
-            if feed := Feed.lasting(files, None, request, _left(deadline)):
+            if feed := Feed.lasting(files, None, request, _left(deadline), outlasts_hibernation=True):
                 cleanup.callback(feed.close)
             if regex is not None:
                 with closing(Lookout(files, regex, deadline, only_screen=screen)) as lookout:
@@ -73,9 +74,9 @@ def _refuse_cut_turn(files: SessionFiles, feed: Feed) -> None:
     for event in reversed(events.Cursor().read(files)):
         if event.details.get("activity") in BUSY:
             return
-        if event.event in ("exit", "restart", "resume"):
+        if event.event in ("exit", "restart", "resume", "hibernating"):
             name = files.reference()
-            raise Ended(f"session {name} was started again, which cut its turn off; see dpty events {name}")
+            raise Ended(f"session {name} did not finish: its turn was cut off; see dpty events {name}")
 
 
 def check(regex: str | None, activity: States, timeout: float | None, *, new: bool, screen: bool) -> list[str]:
@@ -209,10 +210,13 @@ class Lookout:
     def _draw(self, data: bytes) -> str:
         from dpty.api.renderer import Renderer
 
+        if self._is_cut and b"\x1b" not in data and b"\a" not in data and self._ask("is_in_sequence"):
+            return ""  # it is all the middle of one string, such as an image
         renderer = self._renderer = self._renderer or Renderer(self._size)
         if self._is_cut:
             renderer.call("restart")
-            data, self._scrolled, self._is_cut = data[data.find(b"\n") + 1 :], b"", False
+            start = string.end() if (string := _END_OF_STRING.match(data)) else data.find(b"\n") + 1
+            data, self._scrolled, self._is_cut = data[start:], b"", False
         scrolled = self._scrolled + renderer.call("resize", *self._size) + renderer.feed(data)
         self._scrolled = scrolled if len(scrolled) < _KEPT_BYTES else scrolled[-_KEPT_BYTES:].partition(b"\n")[2]
         screen = renderer.call("peek").rstrip(b"\n")
