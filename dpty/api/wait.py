@@ -69,14 +69,21 @@ def wait(
 
 def _refuse_cut_turn(files: SessionFiles, feed: Feed) -> None:
     """An agent that was started again in the middle of a turn is idle, but has not finished."""
-    if feed.activity != "idle" or not feed.has_lost_track:
+    if feed.activity != "idle":
         return
+    if files.status().attention == "interrupted" or (feed.has_lost_track and _has_ended_since_busy(files)):
+        name = files.reference()
+        raise Ended(f"session {name} did not finish: its turn was cut off; send it a prompt, or attach")
+
+
+def _has_ended_since_busy(files: SessionFiles) -> bool:
+    """Covers what asks for nobody's attention, such as `dpty restart`."""
     for event in reversed(events.Cursor().read(files)):
         if event.details.get("activity") in BUSY:
-            return
+            break
         if event.event in ("exit", "restart", "resume", "hibernating"):
-            name = files.reference()
-            raise Ended(f"session {name} did not finish: its turn was cut off; see dpty events {name}")
+            return True
+    return False
 
 
 def check(regex: str | None, activity: States, timeout: float | None, *, new: bool, screen: bool) -> list[str]:
