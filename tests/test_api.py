@@ -98,8 +98,11 @@ def test_the_example_app_carries_on_after_being_killed_mid_turn(dpty, sandbox):
     assert len(sandbox.requests()) == 1
 
 
-def test_the_example_script_collects_three_agents_screens(dpty, sandbox):
-    subprocess.run([*dpty.prefix, EXAMPLES / "three-agents.sh", "say:all"], env=dpty.env, cwd=dpty.project, check=True)
+def test_the_example_script_collects_three_agents_whole_replies(dpty, sandbox):
+    (dpty.home / "all").write_text(reply := "".join(f"line {number}\n" for number in range(1000)))
+    subprocess.run(
+        [*dpty.prefix, EXAMPLES / "three-agents.sh", "recite:all"], env=dpty.env, cwd=dpty.project, check=True
+    )
     for agent in ("claude", "codex", "grok"):
-        assert "heard:all" in (dpty.project / f"{agent}.txt").read_text()
+        assert (dpty.project / f"{agent}.txt").read_text() == reply
     assert dpty.sessions() == []

@@ -1,18 +1,18 @@
 #!/bin/sh
-# Asks claude, codex and grok the same thing, and saves each one's screen to AGENT.txt.
+# Asks claude, codex and grok the same thing at once, and saves each one's whole reply to AGENT.txt.
 # Usage: three-agents.sh PROMPT
 set -eu
-agents="claude codex grok"
+prompt=$1 sessions="" asks="" status=0
+trap 'if [ -n "$sessions" ]; then dpty stop $sessions; dpty forget $sessions; fi' EXIT
+trap 'exit 130' INT TERM
 
-for agent in $agents; do
-    dpty new -d -n "ask-$agent" -l batch=ask -- "$agent" > /dev/null
+for agent in claude codex grok; do
+    session=$(dpty new -d -- "$agent")
+    sessions="$sessions $session"
+    dpty ask "$session" --timeout 600 -- "$prompt" > "$agent.txt" &
+    asks="$asks $!"
 done
-trap 'ids=$(dpty ls -q -l batch=ask); dpty stop $ids; dpty forget $ids' EXIT
-
-for agent in $agents; do
-    dpty send "ask-$agent" -- "$1"
+for ask in $asks; do
+    wait "$ask" || status=$?
 done
-for agent in $agents; do
-    dpty wait "ask-$agent" --activity idle --timeout 600
-    dpty screen "ask-$agent" > "$agent.txt"
-done
+exit "$status"

@@ -3,7 +3,10 @@
 Run as `mock_model.py FOLDER`. It logs each conversation request to FOLDER/requests.jsonl, and acts on
 the last message: `say:WORD` is answered with `heard:WORD`; `touch:NAME` asks to run `touch NAME`;
 `hold:WORD` is answered like `say`, once FOLDER/release exists. `run:NAME` asks to run the text of
-FOLDER/NAME, and `write:NAME` asks claude to write that text to NAME.txt.
+FOLDER/NAME, and `write:NAME` asks claude to write that text to NAME.txt. `recite:NAME` is answered with that
+text, `narrate:NAME` is `touch` with a remark first, and `fail:WORD` gets an error. `call:NAME` makes the call in
+FOLDER/NAME, which holds the JSON `[tool, arguments]`, and then for codex the tool's namespace. FOLDER/tools
+holds the tools that were last offered.
 """
 
 import json
@@ -20,25 +23,31 @@ TOOL_RESULT = r'"tool_result"|"function_call_output"|"role": "tool"|"functionRes
 
 
 def decide(body):
-    """(text, None) or (None, (tool, arguments))."""
+    """(text, (tool, arguments)). Either may be None; an error is both."""
     history = json.dumps(body.get("messages") or body.get("input") or body.get("contents"))
     tool = next((name for name in SHELL_TOOLS if f'"name": "{name}"' in json.dumps(body.get("tools"))), None)
     if not tool:
         return "A title", None
+    (FOLDER / "tools").write_text(json.dumps(body["tools"]))
     with (FOLDER / "requests.jsonl").open("a") as log:
         log.write(history + "\n")
-    steps = list(re.finditer(rf"(say|hold|touch|run|write):(\w+)|{TOOL_RESULT}", history))
+    steps = list(re.finditer(rf"(say|hold|touch|run|write|recite|narrate|fail|call):(\w+)|{TOOL_RESULT}", history))
     verb, word = steps[-1].groups() if steps else ("say", "nothing")
     if verb is None:
         return "heard:result", None
     if verb == "write":
         return None, ("Write", {"file_path": f"{word}.txt", "content": (FOLDER / word).read_text()})
-    if verb in ("touch", "run"):
-        command = f"touch {word}" if verb == "touch" else (FOLDER / word).read_text()
+    if verb in ("recite", "fail"):
+        return (FOLDER / word).read_text() if verb == "recite" else None, None
+    if verb == "call":
+        return None, json.loads((FOLDER / word).read_text())
+    if verb in ("touch", "run", "narrate"):
+        command = f"touch {word}" if verb != "run" else (FOLDER / word).read_text()
+        remark = f"about:{word}" if verb == "narrate" else None
         if tool == "exec_command":
-            return None, (tool, {"cmd": command, "sandbox_permissions": "require_escalated", "justification": "Test"})
+            return remark, (tool, {"cmd": command, "sandbox_permissions": "require_escalated", "justification": "Test"})
         # grok takes `touch` alone to be harmless, and does not ask.
-        return None, (tool, {"command": command + "; perl -e 1" * (verb == "touch"), "description": "Test"})
+        return remark, (tool, {"command": command + "; perl -e 1" * (verb != "run"), "description": "Test"})
     while verb == "hold" and not (FOLDER / "release").exists():
         time.sleep(0.02)
     return f"heard:{word}", None
@@ -46,10 +55,17 @@ def decide(body):
 
 def anthropic(text, call, key):
     usage = {"input_tokens": 1, "output_tokens": 1}
-    block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": text}
+    blocks = [({"type": "text", "text": ""}, {"type": "text_delta", "text": text})] if text else []
     if call:
         block = {"type": "tool_use", "id": f"toolu_{key}", "name": call[0], "input": {}}
-        delta = {"type": "input_json_delta", "partial_json": json.dumps(call[1])}
+        blocks.append((block, {"type": "input_json_delta", "partial_json": json.dumps(call[1])}))
+    content = []
+    for index, (block, delta) in enumerate(blocks):
+        content += [
+            {"type": "content_block_start", "index": index, "content_block": block},
+            {"type": "content_block_delta", "index": index, "delta": delta},
+            {"type": "content_block_stop", "index": index},
+        ]
     message = {
         "id": f"msg_{key}",
         "type": "message",
@@ -60,9 +76,7 @@ def anthropic(text, call, key):
     }
     return [
         {"type": "message_start", "message": message},
-        {"type": "content_block_start", "index": 0, "content_block": block},
-        {"type": "content_block_delta", "index": 0, "delta": delta},
-        {"type": "content_block_stop", "index": 0},
+        *content,
         {"type": "message_delta", "delta": {"stop_reason": "tool_use" if call else "end_turn"}, "usage": usage},
         {"type": "message_stop"},
     ]
@@ -75,12 +89,16 @@ def responses(text, call, key):
         "role": "assistant",
         "content": [{"type": "output_text", "text": text}],
     }
+    items = [item] if text else []
     if call:
-        item = {"type": "function_call", "call_id": f"call_{key}", "name": call[0], "arguments": json.dumps(call[1])}
+        items += [
+            {"type": "function_call", "call_id": f"call_{key}", "name": call[0], "arguments": json.dumps(call[1])}
+        ]
+        items[-1] |= {"namespace": call[2]} if call[2:] else {}
     usage = {"input_tokens": 1, "output_tokens": 1, "total_tokens": 2}
     return [
         {"type": "response.created", "response": {"id": key}},
-        {"type": "response.output_item.done", "item": item},
+        *({"type": "response.output_item.done", "item": item} for item in items),
         {"type": "response.completed", "response": {"id": key, "usage": usage}},
     ]
 
@@ -97,8 +115,10 @@ def chat(text, call, key):
 
 
 def gemini(text, call, _key):
-    part = {"functionCall": {"name": call[0], "args": call[1]}} if call else {"text": text}
-    return [{"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]}]
+    parts = ([{"text": text}] if text else []) + (
+        [{"functionCall": {"name": call[0], "args": call[1]}}] if call else []
+    )
+    return [{"candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": "STOP"}]}]
 
 
 APIS = {"/messages": anthropic, "/responses": responses, "/chat/completions": chat, "enerateContent": gemini}
@@ -113,13 +133,16 @@ class Handler(BaseHTTPRequestHandler):
         api = next((api for ending, api in APIS.items() if self.path.partition("?")[0].endswith(ending)), None)
         if not api:
             return self.send_error(404)
-        events = api(*decide(json.loads(body)), uuid.uuid4().hex)
+        if not any(decision := decide(json.loads(body))):
+            error = {"type": "invalid_request_error", "code": 400, "message": "the mock refuses"}
+            return self.reply("application/json", json.dumps({"type": "error", "error": error}), 400)
+        events = api(*decision, uuid.uuid4().hex)
         if ":generateContent" in self.path:
             return self.reply("application/json", json.dumps(events[0]))
         return self.reply("text/event-stream", "".join(map(server_sent, events)))
 
-    def reply(self, kind, text):
-        self.send_response(200)
+    def reply(self, kind, text, status=200):
+        self.send_response(status)
         self.send_header("Content-Type", kind)
         self.send_header("Content-Length", str(len(text.encode())))
         self.end_headers()
