@@ -106,6 +106,27 @@ def test_an_ask_that_is_killed_holds_up_nobody(dpty, agent):
     assert second.communicate(timeout=30) == (b"heard:two\n", b"")
 
 
+def test_an_ask_outlives_the_keeper(dpty, agent):
+    (dpty.project / "hold").touch()
+    first = dpty.start("ask", agent, "one")
+    dpty.reach(agent, activity="working")
+    second = dpty.start("ask", agent, "two")
+    dpty.replace_keeper(agent)
+    (dpty.project / "hold").unlink()
+    assert [ask.communicate(timeout=30) for ask in (first, second)] == [(b"heard:one\n", b""), (b"heard:two\n", b"")]
+
+
+def test_ask_wakes_a_keeper_or_an_agent_and_transcript_wakes_neither(dpty):
+    dpty.configure("keeper_idle_ms = 100")
+    install_agent(dpty)
+    dpty("ask", session := dpty.new("claude"), "one")
+    dpty.reach(session, keeper_pid=None)
+    assert dpty("ask", session, "two") == "heard:two\n"
+    dpty("hibernate", session, "--force")
+    assert (dpty("transcript", session, "--last"), dpty.info(session)["status"]) == ("heard:two\n", "hibernating")
+    assert dpty("ask", session, "three") == "heard:three\n"
+
+
 def test_a_record_that_cannot_be_read_is_an_error(dpty, agent):
     dpty("ask", agent, "one")
     dpty("stop", agent)

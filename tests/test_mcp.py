@@ -62,7 +62,7 @@ def calls(dpty):
 
 def test_there_are_few_tools_and_bad_input_gets_a_reason(tools):
     listed = {tool.name: tool for tool in tools.portal.call(tools.client.list_tools).tools}
-    assert sorted(listed) == ["ask", "list", "new", "read", "screen", "send", "stop", "transcript", "wait"]
+    assert sorted(listed) == ["ask", "grep", "list", "new", "read", "screen", "send", "stop", "transcript", "wait"]
     assert all(tool.description and "context" not in tool.input_schema["properties"] for tool in listed.values())
     assert "no session 'nobody'" in tools.error("screen", session="nobody")
     assert "session" in tools.error("screen")
@@ -97,6 +97,16 @@ def test_read_gives_all_the_output_in_bounded_pages(dpty, tools, form):
     latest = tools("read", session=session)
     assert "3999é" in latest["text"] and latest["cursor"] == pages[-1]["cursor"]
     assert tools("read", session=session, cursor=latest["cursor"])["text"] == ""
+
+
+def test_grep_and_its_cursor_give_each_match_once(dpty, tools):
+    dpty.wait(dpty.new("seq", "-f", "Line %g", "400"))
+    dpty.wait(other := dpty.new(*python("print('line.' + 'x' * 50_000)")))
+    pages = tools.pages("grep", pattern=r"^line \d", ignore_case=True)
+    assert len(pages) > 1
+    assert [each["line"] for page in pages for each in page["matches"]] == [f"Line {n}" for n in range(1, 401)]
+    (match,) = tools("grep", pattern="line.", fixed=True, session=other)["matches"]
+    assert len(match["line"]) < 600
 
 
 def test_a_long_reply_comes_in_parts(dpty, tools):

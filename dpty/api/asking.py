@@ -32,7 +32,7 @@ _LOOK_SECONDS = 0.02
 _LULL_SECONDS = 1.0  # after which an idle agent that has not marked its end is taken to have ended
 _SILENCE_SECONDS = 2.0  # after which an idle agent that has recorded no end is taken to have been interrupted
 _UPTAKE_SECONDS, _COMMAND_SECONDS = 15.0, 4.0  # for a prompt, or a slash command, to show in the record
-_ENTER_SECONDS = 3.0
+_ENTER_SECONDS, _FIRST_PROMPT_SECONDS = 3.0, 60.0
 _MARK_LETTERS = 12
 _AT_WORK = ("working", "waiting")
 
@@ -92,10 +92,13 @@ class _Question:
             status, activity = self._files.stored_status(), self._feed.activity
             if activity == "working" or status.requests or (activity is None and status.activity):
                 stirred_at = time.monotonic()  # the last means that it has just been sent something
-            elif not self._is_under_way(self._before, status) or (
-                activity == "idle" and time.monotonic() - stirred_at > _LULL_SECONDS
-            ):
-                return
+            elif self._record.awaits_first_prompt and time.time() - _agent_start(status) < _FIRST_PROMPT_SECONDS:
+                if activity == "waiting":
+                    return  # at a dialog, which `send` will name
+            else:
+                is_left_open = activity == "idle" and time.monotonic() - stirred_at > _LULL_SECONDS
+                if is_left_open or not self._is_under_way(self._before, status):
+                    return
             self._pause()
 
     def put(self, send: Callable[[str], None]) -> None:
@@ -198,8 +201,7 @@ class _Question:
         """One that a kill cut off has no end either, but is older than the agent."""
         if not turn or turn.outcome or not status.pid or (turn.has_lulled and status.activity == "idle"):
             return False
-        agent = Process(Process(status.pid).foreground())
-        return turn.last.time > (agent.started_at() or Process(status.pid).started_at() or 0)
+        return turn.last.time > _agent_start(status)
 
     def _refuse_if_drafted(self) -> None:
         """Several agents put an interrupted prompt back in their input box, where ours would be joined to it."""
@@ -277,6 +279,11 @@ def _callers() -> list[int]:
         lambda each: not agents.AGENTS["codex"].is_shared_server(each.argv()), Process(os.getpid()).ancestry()
     )
     return [process.pid for process in line]
+
+
+def _agent_start(status: Status) -> float:
+    program = Process(status.pid or -1)
+    return Process(program.foreground()).started_at() or program.started_at() or 0
 
 
 def _mark_of(prompt: str) -> str:

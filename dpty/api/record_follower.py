@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from contextlib import suppress
 
+from dpty import agents
 from dpty.agents.transcripts.base import Rewritten, Transcript
 from dpty.agents.transcripts.turns import Step
 from dpty.api.conversation import Conversation
@@ -25,14 +26,21 @@ class RecordFollower:
     def has_agent(self) -> bool:
         return not self._record.typed_away and (self._record.typed_kind or self._record.kind) == self.conversation.kind
 
+    @property
+    def awaits_first_prompt(self) -> bool:
+        """Its command line has one, which it has yet to record."""
+        record, agent = self._record, agents.AGENTS[self.conversation.kind]
+        line = agent.grammar.parse(agent.split(record.typed_command or record.command)[1])
+        return not record.prompt_sent and agent.grammar.has_prompt(line)
+
     def look(self, since: float) -> tuple[list[Step], bool]:
         """What is new, and whether that replaces all that was given before."""
         if (version := self._record_version()) != self._version:
-            self._version, self._record = version, self._files.record()
+            self._version, self._record, self._searched_at = version, self._files.record(), 0
             if self.has_agent:
                 before, self.conversation = self.conversation, Conversation(self._files, self._record)
                 if self.conversation.id != before.id:
-                    self.transcript, self._searched_at = None, 0
+                    self.transcript = None
         with self.conversation.reading(self.transcript):
             if self.transcript:
                 with suppress(Rewritten, FileNotFoundError):

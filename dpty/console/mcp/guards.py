@@ -32,6 +32,6 @@ def refuse_if_answering(info: SessionInfo, keys: Sequence[str] = ()) -> None:
     """The keeper refuses text at a request. It cannot tell what a key would do, and a request may open at any time."""
     if info.requests or info.activity == "waiting":
         raise Conflict(f"{info.name} is waiting for a person, so nothing was typed; tell the user to attach to it")
-    is_agent = info.kind not in ("shell", "process") or (info.activity is not None and info.kind == "process")
+    is_agent = info.kind != "shell" and (info.kind != "process" or info.activity is not None)
     if is_agent and not {*keys} <= {*_HARMLESS_KEYS}:
         raise Conflict(f"a key could grant a request, so an agent gets only {' and '.join(_HARMLESS_KEYS)}; use ask")

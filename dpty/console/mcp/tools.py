@@ -8,6 +8,7 @@ import os
 import signal
 import sys
 from collections.abc import Iterable
+from contextlib import closing
 from itertools import islice
 from typing import Any
 
@@ -110,6 +111,40 @@ class Tools:
             reply = target.last_reply()
             return _part(reply.text, cursor) | {"outcome": reply.outcome}
         return _part("".join(map(str, target.transcript())), cursor)
+
+    def grep(
+        self,
+        pattern: str,
+        session: str | None = None,
+        ignore_case: bool = False,
+        fixed: bool = False,
+        cursor: int = 0,
+        timeout: float = _SECONDS,
+    ) -> Result:
+        """Search the output and the agents' conversations of one session or all, ended ones too, newest session first.
+
+        `pattern` is a Python regex, unless `fixed`. If the result has a cursor, pass it back for more.
+        """
+        problems: list[str] = []
+        found = self._client.grep(
+            pattern,
+            None if session is None else [session],
+            ignore_case=ignore_case,
+            fixed=fixed,
+            timeout=timeout,
+            on_problem=problems.append,
+        )
+        with closing(found):
+            matches = (
+                {
+                    "name": each.name,
+                    "time": each.time,
+                    "source": each.source,
+                    "line": _clipped(each.line, _ITEM_CHARACTERS),
+                }
+                for each in found
+            )
+            return _some("matches", matches, cursor) | {"unreadable": problems[:5]}
 
     def stop(self, session: str) -> Result:
         """End a session's program. Its output can still be read."""
