@@ -31,6 +31,7 @@ MORE_STATUSES = {
     "new": PROGRAMS,
     "attach": PROGRAMS,
     "ask": {"124": "Timed out. The turn goes on.", "125": "The turn was cut off, or there is no such agent."},
+    "run": {"124": "Timed out. The command runs on.", "125": "Nothing was typed.", "N": "The command's own status."},
     "grep": {"1": "Nothing matched, or an error."},
     "wait": {"124": "Timed out.", "125": "No such session, or it ended before the condition held."} | PROGRAMS,
 }

@@ -8,10 +8,12 @@ if TYPE_CHECKING:
     from dpty.api.client import Resumed as Resumed
     from dpty.api.conversation import Message as Message
     from dpty.api.conversation import Reply as Reply
+    from dpty.api.history import Command as Command
     from dpty.api.results import Chunk as Chunk
     from dpty.api.results import Frame as Frame
     from dpty.api.results import Request as Request
     from dpty.api.results import SessionInfo as SessionInfo
+    from dpty.api.running import Ran as Ran
     from dpty.api.search import Match as Match
     from dpty.api.session import Session as Session
     from dpty.api.several import Held as Held
@@ -33,6 +35,8 @@ else:
     _HOMES = {
         "api.client": "Client Resumed",
         "api.conversation": "Message Reply",
+        "api.history": "Command",
+        "api.running": "Ran",
         "api.session": "Session",
         "api.results": "Chunk Frame Request SessionInfo",
         "api.search": "Match",

@@ -15,7 +15,7 @@ from dpty.api.session import Session
 from dpty.console import options
 from dpty.console.options import Command, CommandAfterDashes, Group, label_option, session_argument, setting_options
 from dpty.console.output import complain, has_terminal, say, write
-from dpty.errors import Conflict, Ended, NotFound, TimedOut
+from dpty.errors import Conflict, DptyError, Ended, NotFound, TimedOut
 from dpty.store import state
 
 _TIMED_OUT, _CANNOT_HOLD = 124, 125
@@ -271,6 +271,37 @@ def transcript(id: str, last: bool, as_json: bool) -> None:
     (replies.write_last if last else replies.write_transcript)(Client().get(id), as_json)
 
 
+@command("dpty run work -- make test\ndpty run work --timeout 60 -- 'cd api && git status --short'", "run")
+@session_argument()
+@click.argument("text", metavar="LINE...", nargs=-1, required=True)
+@click.option("--timeout", metavar="S", type=float, help="Stop waiting after this many seconds.")
+@click.option("--json", "as_json", is_flag=True, help="Print the output and status as JSON, at the end.")
+def run_(id: str, text: tuple[str, ...], timeout: float | None, as_json: bool) -> int:
+    """Run LINE at a shell's prompt, and print its output.
+
+    Exits with its status; 124 on time-out, when it runs on; and 125 if the shell is not at an empty prompt, or is
+    not bash, zsh or fish. Several words are joined with spaces, as by ssh.
+    """
+    from dpty.console import shell_commands
+
+    try:
+        return shell_commands.run(Client().get(id), " ".join(text), timeout, as_json)
+    except DptyError as error:
+        complain(str(error))
+        return _TIMED_OUT if isinstance(error, TimedOut) else _CANNOT_HOLD
+
+
+@command("dpty history work --failed")
+@session_argument(required=False)
+@click.option("--failed", is_flag=True, help="Only those whose status was not 0.")
+@options.json_option
+def history(id: str | None, failed: bool, as_json: bool) -> None:
+    """List the commands that were run in shells."""
+    from dpty.console import listing
+
+    listing.history(id, failed, as_json)
+
+
 @command("dpty screen work --scrollback")
 @session_argument()
 @click.option("--scrollback", is_flag=True, help="Begin with the history.")
@@ -289,12 +320,19 @@ def screen(id: str, scrollback: bool, ansi: bool) -> None:
 @click.option("--stderr", is_flag=True, help="A pipe session's stderr.")
 @options.since_option
 @click.option("-t", "--timestamps", is_flag=True, help="Begin each line with its time.")
-def logs_(id: str, **settings: Any) -> None:
+@click.option("--command", "number", metavar="N", type=int, help="One shell command's output; -1 is the last.")
+def logs_(id: str, number: int | None, **settings: Any) -> None:
     """Print the journal as the terminal showed it."""
-    from dpty.console import logs
+    from dpty.console import logs, shell_commands
 
     session = Client().get(id)
-    logs.write(state.SessionFiles(session.home, session.id), **settings)
+    files = state.SessionFiles(session.home, session.id)
+    if number is None:
+        logs.write(files, **settings)
+    elif any(value is not None and value is not False for name, value in settings.items() if name != "raw"):
+        raise click.UsageError("--command goes with no other option but --raw.")
+    else:
+        shell_commands.write_output(files, number, raw=settings["raw"])
 
 
 @command("dpty grep -i 'error|panic' --since 2h\ndpty grep -F -C 3 'items[0]' web api")

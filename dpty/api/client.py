@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     import threading
 
     from dpty.api.clock import When
+    from dpty.api.history import Command
     from dpty.api.search import Match
     from dpty.api.several import Held
     from dpty.api.stopping import Stopped
@@ -152,6 +153,12 @@ class Client:
         ended = ("exited", "stopped", "restart-loop")
         candidates = [info for info in self.list() if info.status in ended]
         return [info for info in candidates if stopping.forget(self.home, info.id, only=ended)]
+
+    def history(self, *, failed: bool = False) -> builtins.list[Command]:
+        """The commands of every session's shell, oldest first."""
+        from dpty.api import history
+
+        return history.commands(self.home, state.session_ids(self.home), failed=failed)
 
     def requests(self) -> builtins.list[Request]:
         from dpty.api import answering

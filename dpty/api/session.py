@@ -15,6 +15,8 @@ from dpty.store import events, readers, state
 
 if TYPE_CHECKING:
     from dpty.api.conversation import Message, Reply
+    from dpty.api.history import Command
+    from dpty.api.running import Ran
     from dpty.api.stopping import Leftover
 
 # Methods import the larger modules themselves: together those would add 3 ms to `send` and `tag`, which run from hooks.
@@ -146,6 +148,17 @@ class Session:
                 if not lifecycle.resume(self._files, only_if_lost=True):
                     time.sleep(0.02)  # it has yet to finish going to sleep
 
+    def run(
+        self, line: str, *, timeout: float | None = None, on_output: Callable[[bytes], object] | None = None
+    ) -> Ran:
+        """Run a line at the shell's prompt, and wait for its end. `on_output` gets the output as it comes.
+
+        Raises TimedOut, and the command runs on; or Conflict if the shell is not at an empty prompt.
+        """
+        from dpty.api import running
+
+        return running.run(self._files, line, None if timeout is None else checks.check_seconds(timeout), on_output)
+
     def screen(self, *, scrollback: bool = False, ansi: bool = False) -> str:
         from dpty.api.text import read_screen
 
@@ -201,6 +214,19 @@ class Session:
         from dpty.api import feed
 
         return feed.frames(self.output(reader, follow=follow))
+
+    def history(self, *, failed: bool = False) -> list[Command]:
+        """The commands that its shell has run, oldest first."""
+        from dpty.api import history
+
+        return history.commands(self.home, [self._files.id], failed=failed)
+
+    def command_output(self, number: int = -1) -> str:
+        """What the journal has of one command's output. A negative number counts back from the last."""
+        from dpty.api import command_text, history
+
+        source = history.output_of(self._files, number)[1]
+        return b"".join(command_text.command_text(self._files, source, is_live=False)).decode(errors="replace")
 
     def acknowledge(self, reader: str, handled: Chunk | Frame) -> None:
         """Save the reader's place after something that it has finished with."""

@@ -41,6 +41,15 @@ def requests(reference: str | None, as_json: bool) -> None:
         write(table.requests(found, state.names(client.home)))
 
 
+def history(reference: str | None, failed: bool, as_json: bool) -> None:
+    client = Client()
+    found = (client if reference is None else client.get(reference)).history(failed=failed)
+    if as_json:
+        write(json.dumps([vars(each) for each in found]) + "\n")
+    else:
+        write(table.history(found, state.names(client.home)))
+
+
 def answered(verdict: str, request: Request | None) -> None:
     if request:
         name = state.names(Client().home).get(request.session) or request.session

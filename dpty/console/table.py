@@ -5,10 +5,14 @@ from __future__ import annotations
 import os
 import time
 from datetime import datetime
+from typing import TYPE_CHECKING
 
 from dpty.api.results import Request, SessionInfo
 from dpty.checks import visible
 from dpty.store.events import Event
+
+if TYPE_CHECKING:
+    from dpty.api.history import Command
 
 _GAP = 2
 _COLOURS = {"running": "32", "working": "36", "waiting": "1;33", "lost": "35", "restart-loop": "31", "idle": "32"}
@@ -71,6 +75,21 @@ def requests(found: list[Request], names: dict[str, str | None]) -> str:
             "SUMMARY": one_line(request.summary),
         }
         for request in found
+    ]
+    return _render(rows, None, False, ())
+
+
+def history(commands: list[Command], names: dict[str, str | None]) -> str:
+    rows = [
+        {
+            "SESSION": names.get(each.session) or each.session,
+            "N": str(each.number),
+            "STARTED": _local(each.started_at),
+            "TOOK": "" if each.duration_ms is None else f"{each.duration_ms / 1000:.1f}s",
+            "EXIT": "" if each.exit_code is None else str(each.exit_code),
+            "COMMAND": one_line(each.command),
+        }
+        for each in commands
     ]
     return _render(rows, None, False, ())
 
