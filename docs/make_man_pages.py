@@ -54,7 +54,7 @@ def subcommands():
 
 def page(name, command):
     words = name.replace("-", " ", 1)
-    context = click.Context(command, info_name=words, help_option_names=["-h", "--help"])
+    context = click.Context(command, info_name=words)
     options = dict(
         filter(
             None,

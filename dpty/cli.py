@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import click
@@ -13,7 +12,8 @@ from dpty import checks, limits
 from dpty.api.client import DEFAULT_SIZE, Client
 from dpty.api.session import Session
 from dpty.console import options
-from dpty.console.options import Command, CommandAfterDashes, Group, label_option, session_argument, setting_options
+from dpty.console.declarations import CommandAfterDashes, Group, argument, help_option, option
+from dpty.console.options import label_option, session_argument, setting_options
 from dpty.console.output import complain, has_terminal, say, write
 from dpty.errors import Conflict, DptyError, Ended, NotFound, TimedOut
 from dpty.store import state
@@ -21,8 +21,9 @@ from dpty.store import state
 _TIMED_OUT, _CANNOT_HOLD = 124, 125
 
 
-@click.group(cls=Group, invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(dpty.__version__, message="dpty %(version)s")
+@click.group(cls=Group, invoke_without_command=True, add_help_option=False)
+@click.version_option(dpty.__version__, message="dpty %(version)s", help="Show the version and exit.")
+@help_option
 @click.pass_context
 def cli(context: click.Context) -> int | None:
     """Durable terminal sessions for shells and coding agents.
@@ -36,26 +37,23 @@ def cli(context: click.Context) -> int | None:
         from dpty.console import picker
 
         return picker.Picker(Client()).run()
-    context.invoke(ls)
+    ls(as_json=False, quiet=False)
     return None
 
 
-def command(
-    example: str, name: str | None = None, cls: type[Command] = Command, hidden: bool = False, **settings: Any
-) -> Callable[[Callable[..., Any]], click.Command]:
-    return cli.command(name, cls=cls, epilog=example, hidden=hidden, context_settings=settings)
+command = cli.declare
 
 
 @command('dpty new -n work -C ~/proj -- claude --model sonnet "fix the bug"', allow_interspersed_args=False)
-@click.option("-n", "--name", metavar="NAME", help="Default: from the command and directory.")
+@option("-n", "--name", metavar="NAME", help="Default: from the command and directory.")
 @options.directory_option
 @options.environment_option
 @label_option("Label the session. Repeatable.")
-@click.option("-d", "--detached", is_flag=True, help="Print the id instead of attaching.")
-@click.option("--size", metavar="COLSxROWS", callback=options.parse_size, help="The size until a terminal attaches.")
+@option("-d", "--detached", is_flag=True, help="Print the id instead of attaching.")
+@option("--size", metavar="COLSxROWS", callback=options.parse_size, help="The size until a terminal attaches.")
 @setting_options
-@click.option("--pipe", is_flag=True, help="Run on pipes that carry JSON lines, not on a terminal.")
-@click.argument("cmd", nargs=-1)
+@option("--pipe", is_flag=True, help="Run on pipes that carry JSON lines, not on a terminal.")
+@argument("cmd", nargs=-1)
 def new(cmd: tuple[str, ...], detached: bool, size: tuple[int, int] | None, **settings: Any) -> int:
     """Start CMD, or your shell, in a new session and attach to it."""
     if detached or not has_terminal():
@@ -67,8 +65,8 @@ def new(cmd: tuple[str, ...], detached: bool, size: tuple[int, int] | None, **se
 
 
 @command("dpty attach work\nssh -t host dpty attach -c main", "attach")
-@click.option("-c", "--create", is_flag=True, help="Create a shell of that name if there is none, or reopen it.")
-@click.option("--read-only", is_flag=True, help="Watch without replacing, typing or resizing.")
+@option("-c", "--create", is_flag=True, help="Create a shell of that name if there is none, or reopen it.")
+@option("--read-only", is_flag=True, help="Watch without replacing, typing or resizing.")
 @session_argument(required=False)
 def attach_(id: str | None, create: bool, read_only: bool) -> int:
     """Attach this terminal to a session.
@@ -91,8 +89,8 @@ def detach(id: str) -> None:
 
 @command("dpty ls --status lost\ndpty ls -q -l team=web")
 @options.json_option
-@click.option("-q", "--quiet", is_flag=True, help="Print ids only.")
-@click.option("--status", metavar="STATUS", help=f"One of {', '.join(checks.STATUSES)}.")
+@option("-q", "--quiet", is_flag=True, help="Print ids only.")
+@option("--status", metavar="STATUS", help=f"One of {', '.join(checks.STATUSES)}.")
 @label_option("Only sessions with this label. Repeatable.")
 def ls(as_json: bool, quiet: bool, **filters: Any) -> None:
     """List sessions. A * marks one that is attached."""
@@ -103,7 +101,7 @@ def ls(as_json: bool, quiet: bool, **filters: Any) -> None:
 
 @command("dpty set work --restart always -l team=web", "set")
 @session_argument()
-@click.option("-n", "--name", metavar="NAME", help="Rename the session.")
+@option("-n", "--name", metavar="NAME", help="Rename the session.")
 @setting_options
 @label_option("Set a label, or remove it with K=. Repeatable.")
 def set_(id: str, **settings: Any) -> None:
@@ -115,7 +113,7 @@ def set_(id: str, **settings: Any) -> None:
 
 @command("dpty rename work billing", hidden=True)
 @session_argument()
-@click.argument("name")
+@argument("name")
 def rename(id: str, name: str) -> None:
     """Rename a session, as dpty set ID -n NAME does."""
     Client().get(id).set(name=name)
@@ -123,7 +121,7 @@ def rename(id: str, name: str) -> None:
 
 @command('dpty tag-agent "$DPTY_SESSION" < hook.json', "tag-agent")
 @session_argument()
-@click.argument("agent_id", required=False)
+@argument("agent_id", required=False)
 def tag_agent(id: str, agent_id: str | None) -> None:
     """Record the agent's conversation id for the next resume.
 
@@ -134,7 +132,7 @@ def tag_agent(id: str, agent_id: str | None) -> None:
 
 @command("dpty stop work api --timeout 20\ndpty stop -l team=web\ndpty stop --all --everything")
 @session_argument(nargs=-1, required=False)
-@click.option("--all", "every", is_flag=True, help="Every running or hibernating session; never a lost one.")
+@option("--all", "every", is_flag=True, help="Every running or hibernating session; never a lost one.")
 @label_option("Those of them with this label. Repeatable.")
 @options.stop_options
 def stop(id: tuple[str, ...], every: bool, labels: dict[str, str], timeout: float, everything: bool) -> int:
@@ -161,8 +159,8 @@ def restart(id: tuple[str, ...], timeout: float, everything: bool) -> int:
 
 @command("dpty resume --all\ndpty resume work api\ndpty resume work -- claude --model opus", cls=CommandAfterDashes)
 @session_argument(nargs=-1, required=False)
-@click.option("--all", "all_lost", is_flag=True, help="Bring back every lost session.")
-@click.option("--keep-trying", metavar="S", type=float, default=0, help="With --all, retry failures for S seconds.")
+@option("--all", "all_lost", is_flag=True, help="Bring back every lost session.")
+@option("--keep-trying", metavar="S", type=float, default=0, help="With --all, retry failures for S seconds.")
 @options.directory_option
 @options.environment_option
 def resume(
@@ -196,7 +194,7 @@ def reload(id: tuple[str, ...]) -> int:
 
 @command("dpty hibernate work api")
 @session_argument(nargs=-1)
-@click.option("--force", is_flag=True, help="Even if it is busy, holds a draft or has a background job.")
+@option("--force", is_flag=True, help="Even if it is busy, holds a draft or has a background job.")
 def hibernate(id: tuple[str, ...], force: bool) -> int:
     """End an idle agent to free its memory, and keep its screen.
 
@@ -209,8 +207,8 @@ def hibernate(id: tuple[str, ...], force: bool) -> int:
 
 @command("dpty forget work\ndpty forget -f web api\ndpty forget --ended")
 @session_argument(nargs=-1, required=False)
-@click.option("--ended", is_flag=True, help="Every exited, stopped and restart-loop session; never a lost one.")
-@click.option("-f", "--force", is_flag=True, help="Stop it first if it is running.")
+@option("--ended", is_flag=True, help="Every exited, stopped and restart-loop session; never a lost one.")
+@option("-f", "--force", is_flag=True, help="Stop it first if it is running.")
 def forget(id: tuple[str, ...], ended: bool, force: bool) -> int:
     """Delete a session's record, journal and folder."""
     from dpty.console import bulk
@@ -226,9 +224,9 @@ def forget(id: tuple[str, ...], ended: bool, force: bool) -> int:
     'dpty send work "run the tests"\ndpty send work - < prompt.txt\ndpty send work -k ctrl-c\ndpty send work -- ls -l'
 )
 @session_argument()
-@click.argument("text", nargs=-1)
-@click.option("--no-enter", is_flag=True, help="Do not press Enter after TEXT.")
-@click.option("-k", "--key", "keys", metavar="KEY", multiple=True, help="Press a key, such as up. Repeatable.")
+@argument("text", nargs=-1)
+@option("--no-enter", is_flag=True, help="Do not press Enter after TEXT.")
+@option("-k", "--key", "keys", metavar="KEY", multiple=True, help="Press a key, such as up. Repeatable.")
 def send(id: str, text: tuple[str, ...], no_enter: bool, keys: tuple[str, ...]) -> None:
     """Type TEXT, then Enter, then any keys. A TEXT of - reads stdin."""
     session = Client().get(id)
@@ -241,9 +239,9 @@ def send(id: str, text: tuple[str, ...], no_enter: bool, keys: tuple[str, ...]) 
 
 @command('dpty ask work "what changed today?"\ngit diff | dpty ask reviewer - --timeout 600')
 @session_argument()
-@click.argument("text", nargs=-1, required=True)
-@click.option("--timeout", metavar="S", type=float, help="Give up after this many seconds. The turn goes on.")
-@click.option("--json", "as_json", is_flag=True, help="Print a JSON object.")
+@argument("text", nargs=-1, required=True)
+@option("--timeout", metavar="S", type=float, help="Give up after this many seconds. The turn goes on.")
+@option("--json", "as_json", is_flag=True, help="Print a JSON object.")
 def ask(id: str, text: tuple[str, ...], timeout: float | None, as_json: bool) -> int:
     """Send an agent a prompt, and print its whole reply.
 
@@ -262,8 +260,8 @@ def ask(id: str, text: tuple[str, ...], timeout: float | None, as_json: bool) ->
 
 @command("dpty transcript work\ndpty transcript work --last > answer.md")
 @session_argument()
-@click.option("--last", is_flag=True, help="Only the reply of the latest turn.")
-@click.option("--json", "as_json", is_flag=True, help="Print a JSON array, or with --last an object.")
+@option("--last", is_flag=True, help="Only the reply of the latest turn.")
+@option("--json", "as_json", is_flag=True, help="Print a JSON array, or with --last an object.")
 def transcript(id: str, last: bool, as_json: bool) -> None:
     """Print an agent's conversation, whether it runs or not."""
     from dpty.console import replies
@@ -273,9 +271,9 @@ def transcript(id: str, last: bool, as_json: bool) -> None:
 
 @command("dpty run work -- make test\ndpty run work --timeout 60 -- 'cd api && git status --short'", "run")
 @session_argument()
-@click.argument("text", metavar="LINE...", nargs=-1, required=True)
-@click.option("--timeout", metavar="S", type=float, help="Stop waiting after this many seconds.")
-@click.option("--json", "as_json", is_flag=True, help="Print the output and status as JSON, at the end.")
+@argument("text", metavar="LINE...", nargs=-1, required=True)
+@option("--timeout", metavar="S", type=float, help="Stop waiting after this many seconds.")
+@option("--json", "as_json", is_flag=True, help="Print the output and status as JSON, at the end.")
 def run_(id: str, text: tuple[str, ...], timeout: float | None, as_json: bool) -> int:
     """Run LINE at a shell's prompt, and print its output.
 
@@ -293,7 +291,7 @@ def run_(id: str, text: tuple[str, ...], timeout: float | None, as_json: bool) -
 
 @command("dpty history work --failed")
 @session_argument(required=False)
-@click.option("--failed", is_flag=True, help="Only those whose status was not 0.")
+@option("--failed", is_flag=True, help="Only those whose status was not 0.")
 @options.json_option
 def history(id: str | None, failed: bool, as_json: bool) -> None:
     """List the commands that were run in shells."""
@@ -304,8 +302,8 @@ def history(id: str | None, failed: bool, as_json: bool) -> None:
 
 @command("dpty screen work --scrollback")
 @session_argument()
-@click.option("--scrollback", is_flag=True, help="Begin with the history.")
-@click.option("--ansi", is_flag=True, help="Keep colours and styles.")
+@option("--scrollback", is_flag=True, help="Begin with the history.")
+@option("--ansi", is_flag=True, help="Keep colours and styles.")
 def screen(id: str, scrollback: bool, ansi: bool) -> None:
     """Print the screen as text, for ended sessions too."""
     write(Client().get(id).screen(scrollback=scrollback, ansi=ansi))
@@ -313,14 +311,14 @@ def screen(id: str, scrollback: bool, ansi: bool) -> None:
 
 @command("dpty logs work -n 50 -f\ndpty logs work --reader archive >> work.log", "logs")
 @session_argument()
-@click.option("-f", "--follow", is_flag=True, help="Go on until the program ends for good.")
-@click.option("--raw", is_flag=True, help="Byte for byte, as the program wrote it.")
-@click.option("-n", "--lines", metavar="LINES", type=click.IntRange(0), help="Only the last lines.")
-@click.option("--reader", metavar="NAME", help="Only what this reader has not been given yet.")
-@click.option("--stderr", is_flag=True, help="A pipe session's stderr.")
+@option("-f", "--follow", is_flag=True, help="Go on until the program ends for good.")
+@option("--raw", is_flag=True, help="Byte for byte, as the program wrote it.")
+@option("-n", "--lines", metavar="LINES", type=click.IntRange(0), help="Only the last lines.")
+@option("--reader", metavar="NAME", help="Only what this reader has not been given yet.")
+@option("--stderr", is_flag=True, help="A pipe session's stderr.")
 @options.since_option
-@click.option("-t", "--timestamps", is_flag=True, help="Begin each line with its time.")
-@click.option("--command", "number", metavar="N", type=int, help="One shell command's output; -1 is the last.")
+@option("-t", "--timestamps", is_flag=True, help="Begin each line with its time.")
+@option("--command", "number", metavar="N", type=int, help="One shell command's output; -1 is the last.")
 def logs_(id: str, number: int | None, **settings: Any) -> None:
     """Print the journal as the terminal showed it."""
     from dpty.console import logs, shell_commands
@@ -336,13 +334,13 @@ def logs_(id: str, number: int | None, **settings: Any) -> None:
 
 
 @command("dpty grep -i 'error|panic' --since 2h\ndpty grep -F -C 3 'items[0]' web api")
-@click.argument("regex")
+@argument("regex")
 @session_argument(nargs=-1, required=False)
-@click.option("-i", "--ignore-case", is_flag=True, help="Match either case.")
-@click.option("-F", "--fixed-strings", "fixed", is_flag=True, help="REGEX is plain text.")
-@click.option("-C", "--context", metavar="N", type=click.IntRange(0), default=0, help="Add N lines around each match.")
+@option("-i", "--ignore-case", is_flag=True, help="Match either case.")
+@option("-F", "--fixed-strings", "fixed", is_flag=True, help="REGEX is plain text.")
+@option("-C", "--context", metavar="N", type=click.IntRange(0), default=0, help="Add N lines around each match.")
 @options.since_option
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+@option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 def grep(regex: str, id: tuple[str, ...], **settings: Any) -> int:
     """Search sessions' output and agents' conversations.
 
@@ -355,11 +353,11 @@ def grep(regex: str, id: tuple[str, ...], **settings: Any) -> int:
 
 @command('dpty wait build "BUILD (OK|FAILED)" --timeout 600\ndpty wait work --or api --activity idle')
 @session_argument()
-@click.argument("regex", required=False)
+@argument("regex", required=False)
 @options.several_options
-@click.option("--new", is_flag=True, help="Match only what is printed from now on.")
-@click.option("--screen", is_flag=True, help="Match the screen, now or later.")
-@click.option("--timeout", metavar="S", type=float, help="Give up after this many seconds.")
+@option("--new", is_flag=True, help="Match only what is printed from now on.")
+@option("--screen", is_flag=True, help="Match the screen, now or later.")
+@option("--timeout", metavar="S", type=float, help="Give up after this many seconds.")
 def wait(id: str, regex: str | None, also: tuple[str, ...], others: tuple[str, ...], **settings: Any) -> int:
     """Wait for text, an activity, or the program's final exit.
 
@@ -381,8 +379,8 @@ def wait(id: str, regex: str | None, also: tuple[str, ...], others: tuple[str, .
 
 @command("dpty events -f --json")
 @session_argument(required=False)
-@click.option("-f", "--follow", is_flag=True, help="Go on printing events as they happen.")
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+@option("-f", "--follow", is_flag=True, help="Go on printing events as they happen.")
+@option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 def events(id: str | None, follow: bool, as_json: bool) -> None:
     """Print what has happened to sessions, and why.
 
@@ -418,7 +416,7 @@ def approve(request: str | None) -> None:
 
 @command('dpty deny 3f9a1c07-5be201 -m "use the staging database"\ndpty deny work')
 @options.request_argument
-@click.option("-m", "--message", "why", metavar="WHY", help="Tell the agent why.")
+@option("-m", "--message", "why", metavar="WHY", help="Tell the agent why.")
 def deny(request: str | None, why: str | None) -> None:
     """Refuse a permission request, named as for approve."""
     from dpty.console import listing
@@ -459,14 +457,14 @@ def doctor_() -> int:
 
 
 @command("dpty help attach", "help", hidden=True)
-@click.argument("name", metavar="[COMMAND]", required=False)
+@argument("name", metavar="[COMMAND]", required=False)
 def help_(name: str | None) -> int:
     """Show what --help does."""
     return int(cli.main([name, "--help"] if name else ["--help"], "dpty", standalone_mode=False))
 
 
 @command('eval "$(dpty completion bash)"\ndpty completion fish | source')
-@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 def completion(shell: str) -> None:
     """Print a completion script, session names included."""
     from click.shell_completion import get_completion_class

@@ -84,7 +84,7 @@ def test_the_picker_creates_stops_resumes_and_forgets(dpty):
 
 def test_every_command_has_help_with_an_example(dpty):
     assert dpty("--version") == f"dpty {__version__}\n"
-    for name in cli.commands:
+    for name in cli.list_commands(None):
         assert f"dpty {name}" in dpty(name, "--help").partition("Examples:")[2]
 
 

@@ -1,4 +1,4 @@
-"""What several commands share: arguments and options, their parsing and completion, and acting on many sessions."""
+"""What several commands share: arguments and options, with their parsing and completion."""
 
 from __future__ import annotations
 
@@ -8,72 +8,17 @@ import re
 import shlex
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
 import click
 
 from dpty import checks, limits
 from dpty.api.client import Client
+from dpty.console.declarations import Decorator, Function, argument, option, session_names
 from dpty.errors import DptyError, InvalidInput
 from dpty.store import state
 
-if TYPE_CHECKING:
-    pass
-
-Function = TypeVar("Function", bound=Callable[..., Any])
-_ALIASES = {"a": "attach", "list": "ls", "ps": "ls", "kill": "stop", "rm": "forget"}
 _HOOK_ID_KEYS = ("session_id", "sessionId", "conversation_id", "conversationId", "thread-id", "sessionID")
-
-
-class Command(click.Command):
-    """Its epilog is examples, one a line."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        try:
-            return super().parse_args(ctx, args)
-        except click.NoSuchOption as error:
-            if words := next((each for each in self.params if each.name in ("text", "cmd", "regex")), None):
-                ctx.fail(f"{error.format_message()} If it is part of {words.human_readable_name}, put -- before that.")
-            raise
-
-    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Examples"):
-            formatter.write("".join(f"  {line}\n" for line in (self.epilog or "").splitlines()))
-
-
-class CommandAfterDashes(Command):
-    """Its `cmd` is what follows `--`, and nothing else: a stray word must never be taken for a program."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        at = args.index("--") if "--" in args else len(args)
-        try:
-            rest = super().parse_args(ctx, args[:at])
-        except click.NoSuchOption as error:
-            ctx.fail(f"{error.format_message()} If it is part of CMD, put -- before that.")
-        ctx.params["cmd"] = args[at + 1 :]
-        return rest
-
-    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
-        return [*super().collect_usage_pieces(ctx), "[-- CMD...]"]
-
-
-class Group(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return super().get_command(ctx, _ALIASES.get(cmd_name, cmd_name))
-
-    def resolve_command(
-        self, ctx: click.Context, args: list[str]
-    ) -> tuple[str | None, click.Command | None, list[str]]:
-        word = args[0]
-        if not (self.get_command(ctx, word) or word.startswith("-") or ctx.resilient_parsing):
-            from dpty.console import habits
-
-            advice = habits.advice(word, self.list_commands(ctx), _session_names())
-            ctx.fail(f"No such command {word[:140]!r}. {advice or ''}")
-        return super().resolve_command(ctx, args)
 
 
 def _completions(words: Callable[[], list[str]]) -> Callable[[click.Context, click.Parameter, str], list[str]]:
@@ -89,17 +34,13 @@ def _completions(words: Callable[[], list[str]]) -> Callable[[click.Context, cli
     return complete
 
 
-def _session_names() -> list[str]:
-    return [name or each for each, name in state.names(state.default_home()).items()]
-
-
 def _requests_and_their_sessions() -> list[str]:
     client = Client()
     names = state.names(client.home)
     return [*{word for each in client.requests() for word in (each.id, names.get(each.session) or each.id)}]
 
 
-_names = _completions(_session_names)
+_names = _completions(session_names)
 
 
 def _pairs(_context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
@@ -115,8 +56,8 @@ def parse_size(_context: click.Context, _parameter: click.Parameter, text: str |
     return checks.check_size(int(match[1]), int(match[2])) if match else None
 
 
-def session_argument(*, required: bool = True, **settings: Any) -> Callable[[Function], Function]:
-    return click.argument("id", shell_complete=_names, required=required, **settings)
+def session_argument(*, required: bool = True, **settings: Any) -> Decorator:
+    return argument("id", shell_complete=_names, required=required, **settings)
 
 
 def several_options(function: Function) -> Function:
@@ -126,31 +67,29 @@ def several_options(function: Function) -> Function:
         (["--and", "also"], "ID", _names, "Wait for that session too, and name each."),
         (["--activity"], "STATE", states, f"One of {', '.join(checks.ACTIVITIES)}."),
     ):
-        option = click.option(
-            *flags, metavar=metavar, multiple=True, shell_complete=complete, help=f"{text} Repeatable."
-        )
-        function = option(function)
+        add = option(*flags, metavar=metavar, multiple=True, shell_complete=complete, help=f"{text} Repeatable.")
+        function = add(function)
     return function
 
 
-def label_option(help: str) -> Callable[[Function], Function]:
-    return click.option("-l", "--label", "labels", metavar="K=V", multiple=True, callback=_pairs, help=help)
+def label_option(help: str) -> Decorator:
+    return option("-l", "--label", "labels", metavar="K=V", multiple=True, callback=_pairs, help=help)
 
 
 def setting_options(function: Function) -> Function:
     policies = _completions(lambda: list(checks.POLICIES))
-    for option in (
-        click.option("--resume-cmd", metavar="TEMPLATE", help="What a relaunch runs; {id} is the tagged id."),
-        click.option("--kind", metavar="KIND", help="An agent's name, or a kind of your own."),
-        click.option("--restart", metavar="POLICY", shell_complete=policies, help="never, on-failure or always."),
+    for add in (
+        option("--resume-cmd", metavar="TEMPLATE", help="What a relaunch runs; {id} is the tagged id."),
+        option("--kind", metavar="KIND", help="An agent's name, or a kind of your own."),
+        option("--restart", metavar="POLICY", shell_complete=policies, help="never, on-failure or always."),
     ):
-        function = option(function)
+        function = add(function)
     return function
 
 
 def stop_options(function: Function) -> Function:
-    everything = click.option("--everything", is_flag=True, help="End its daemons, nohup jobs and shared servers too.")
-    timeout = click.option(
+    everything = option("--everything", is_flag=True, help="End its daemons, nohup jobs and shared servers too.")
+    timeout = option(
         "--timeout",
         metavar="S",
         type=float,
@@ -161,15 +100,15 @@ def stop_options(function: Function) -> Function:
     return timeout(everything(function))
 
 
-request_argument = click.argument(
+request_argument = argument(
     "request", metavar="[REQUEST | ID]", required=False, shell_complete=_completions(_requests_and_their_sessions)
 )
-json_option = click.option("--json", "as_json", is_flag=True, help="Print a JSON array.")
-since_option = click.option("--since", metavar="WHEN", help="Only from then on: 10m, 2h, 3d or an ISO time.")
-directory_option = click.option(
+json_option = option("--json", "as_json", is_flag=True, help="Print a JSON array.")
+since_option = option("--since", metavar="WHEN", help="Only from then on: 10m, 2h, 3d or an ISO time.")
+directory_option = option(
     "-C", "--directory", "cwd", metavar="DIR", type=click.Path(readable=False), help="Run in DIR."
 )
-environment_option = click.option(
+environment_option = option(
     "-e", "--env", metavar="K=V", multiple=True, callback=_pairs, help="Set an environment variable. Repeatable."
 )
 
