@@ -20,7 +20,23 @@ def main() -> None:
     os._exit(status)  # everything is flushed, and tearing the interpreter down takes 4 ms
 
 
+def _show_status() -> int | None:
+    """None if anything is amiss, for the full command line to explain."""
+    from dpty.console import status
+    from dpty.store import attention, state
+
+    try:
+        status.show(attention.count(state.default_home()), "--json" in sys.argv)
+    except SystemExit as ending:
+        return int(ending.code or 0)
+    except Exception:
+        return None
+    return 0
+
+
 def _run() -> int:
+    if sys.argv[1:] in (["status"], ["status", "--json"]) and (shown := _show_status()) is not None:
+        return shown
     import click
 
     from dpty.cli import cli

@@ -14,7 +14,7 @@ from dpty.api.connection import Gone, ask_to_reload, connect, connect_to_running
 from dpty.api.launcher import KeeperDied, Launcher, order_for
 from dpty.errors import Conflict, Ended, LaunchFailed, StorageError
 from dpty.store import claim, config, events, login, state
-from dpty.store.record import Record
+from dpty.store.record import Record, Status
 from dpty.store.state import SessionFiles
 from dpty.system import installation
 from dpty.system.commands import locate
@@ -125,11 +125,13 @@ def _run_again(
     size: Size | None,
 ) -> None:
     """Call with the session's lock held."""
-    old, settings, was_lost = files.record(), config.load(), files.status().state == "lost"
+    old, settings = files.record(), config.load()
     env = files.environment() | extra
     preflight.check_relaunch(_changed(old, argv, directory, env, settings), env, settings)  # or we stop it for nothing
     with Launcher(files.id, pipe=old.pipe) as launcher:
+        was_lost = files.status().state == "lost"
         stop()
+        ended = files.status()
         lock = files.take_keeper_lock()
         try:
             old = files.record()  # the keeper's last word
@@ -142,7 +144,10 @@ def _run_again(
                 _note_replacement(files, old)
             claim.stake(files.folder, lock)
             environments = _environments(files, record, extra, at_terminal=bool(size) or os.isatty(0))
-            _relaunch(files, old, environments, notice, lambda: launcher.run(order, lock))
+            if ended.state == "stopped":
+                files.note_turn(is_unfinished=False)
+            first = replace(ended.for_next_keeper(pipe=old.pipe), notice=notice)
+            _relaunch(files, old, environments, first, lambda: launcher.run(order, lock))
             login.pin(files.folder, extra)
         finally:
             os.close(lock)
@@ -195,14 +200,14 @@ def _environments(files: SessionFiles, record: Record, extra: dict[str, str], *,
 
 
 def _relaunch(
-    files: SessionFiles, old: Record, environments: Environments, notice: str | None, launch: Callable[[], None]
+    files: SessionFiles, old: Record, environments: Environments, first: Status, launch: Callable[[], None]
 ) -> None:
     """If the program cannot be started, the session is left as it was, with a notice."""
     status, before = files.stored_status(), {name: files.environment(name) for name in environments}
     for name, env in environments.items():
         files.save_environment(env, name)
     files.ensure_token()
-    files.save_status(replace(status.for_next_keeper(pipe=old.pipe), notice=notice))
+    files.save_status(first)
     try:
         launch()
     except KeeperDied:

@@ -50,8 +50,11 @@ def _bring_back(home: str, info: SessionInfo, settings: config.Config) -> Outcom
         files = SessionFiles(home, info.id)
         if reason := reason_to_skip(files, settings):
             return info, "skipped", reason
+        was_cut_off = files.has_unfinished_turn() or info.attention == "interrupted"
         lifecycle.resume(files, only_if_lost=True, unattended=True)
-        return (now := describe(home, info.id)), "resumed", now.notice
+        now = describe(home, info.id)
+        remarks = ("interrupted mid-turn" if was_cut_off else None, now.notice)
+        return now, "resumed", "; ".join(filter(None, remarks)) or None
     except (DptyError, OSError) as error:
         return info, "failed", str(error)
 

@@ -13,6 +13,7 @@ import select
 import stat
 import time
 
+from dpty.store.timestamps import timestamp as timestamp
 from dpty.system.folder import Folder
 from dpty.values import Value
 
@@ -33,25 +34,22 @@ class Event(Value):
     event: str
     reason: str
     details: dict[str, Any]
-
-
-def timestamp(seconds: float) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds)) + f".{int(seconds % 1 * 1000):03d}Z"
+    host: str | None = None  # None for this machine
 
 
 def append(files: SessionFiles, event: str, reason: str, **details: object) -> None:
     write(files, line(files.id, event, reason, details))
 
 
-def line(session_id: str, event: str, reason: str, details: dict[str, object]) -> bytes:
-    fields = {"time": timestamp(time.time()), "session": session_id, "event": event, "reason": reason}
+def line(session_id: str, event: str, reason: str, details: dict[str, object], at: float | None = None) -> bytes:
+    fields = {"time": timestamp(at or time.time()), "session": session_id, "event": event, "reason": reason}
     return json.dumps(fields | details).encode() + b"\n"
 
 
-def write(files: SessionFiles, line: bytes) -> None:
-    """For the keeper or, when there is none, the holder of the session's lock."""
+def write(files: SessionFiles, line: bytes, *, may_rotate: bool = True) -> None:
+    """Anyone may append. Only the keeper may rotate or, when there is none, the holder of the session's lock."""
     facts = files.folder.stat(_CURRENT)
-    if facts and facts.st_size > _FILE_BYTES:
+    if may_rotate and facts and facts.st_size > _FILE_BYTES:
         files.folder.rename(_CURRENT, _OLDER)
     files.folder.write(_CURRENT, line, os.O_APPEND)
     ring(files.home)

@@ -120,7 +120,8 @@ class Status(Frozen):
         return None if self.state == "stopped" else self.unseen
 
     def for_next_keeper(self, *, pipe: bool) -> "Status":
-        unseen = None if self.unseen == "failed" else self.unseen
+        is_about_its_end = self.unseen == "failed" or (self.unseen, self.state) == ("done", "exited")
+        unseen = None if is_about_its_end else self.unseen
         return Status(size=self.size, used_at=self.used_at, pipe=pipe, unseen=unseen, unseen_at=self.unseen_at)
 
     def without_keeper(self) -> "Status":

@@ -16,11 +16,13 @@ from dpty.store import claim
 from dpty.store import record as stored
 from dpty.store.config import xdg_directory
 from dpty.store.record import Record, Status
+from dpty.store.timestamps import timestamp
 from dpty.system.folder import Folder
 from dpty.values import replace
 
 RECORD, STATUS, TOKEN, LOCK = "record.toml", "status.json", "token", "lock"
 ENVIRONMENT, TYPED_ENVIRONMENT, PROGRAM = "environment", "agent-environment", "program"
+TURN, SEEN = "turn", "seen"
 
 
 def default_home() -> str:
@@ -108,16 +110,45 @@ class SessionFiles:
             if status.state != "running":
                 break
             if self.has_keeper():
-                return status
-        if status.state == "running" and (host := self.other_host()):
-            status = replace(status, notice=f"it runs on {host}")
-        return status.without_keeper()
+                return self.as_seen(status)
+        if status.state == "running" and (host := self._other_host(status)):
+            return replace(status.without_keeper(), notice=f"it runs on {host}", unseen=None)
+        if status.state == "running" and not status.stopping:
+            status = self._as_lost(status)
+        return self.as_seen(status.without_keeper())
+
+    def as_seen(self, status: Status) -> Status:
+        """Without what the user has looked at since the keeper noted it."""
+        is_seen = status.unseen and self.folder.read(SEEN) >= (status.unseen_at or "0").encode()
+        return replace(status, unseen=None, unseen_at=None) if is_seen else status
+
+    def _as_lost(self, status: Status) -> Status:
+        """Nobody noted when. Its last sign of life must serve."""
+        turn = self.folder.stat(TURN)
+        times = [timestamp(facts.st_mtime) for facts in (self.folder.stat(STATUS), turn) if facts]
+        status = replace(status, activity_since=max(times, default=None))
+        was_working = status.activity == "working" and not status.holder_pid  # a keeper of 0.2.0 notes no turns
+        if (turn or was_working) and status.unseen != "interrupted":
+            return replace(status, unseen="interrupted", unseen_at=status.activity_since)
+        return status
+
+    def has_unfinished_turn(self) -> bool:
+        return self.folder.stat(TURN) is not None
+
+    def note_turn(self, *, is_unfinished: bool) -> None:
+        if is_unfinished:
+            self.folder.write(TURN, b"")
+        else:
+            self.folder.remove(TURN)
+        self.folder.sync()
 
     def other_host(self) -> str | None:
         """The machine that runs the session, as far as can be told from here, if that is not this one."""
         status = self.stored_status()
-        is_live = status.state == "running"
-        return claim.other_host(self.folder, self.folder.stat(LOCK), status.keeper_pid) if is_live else None
+        return self._other_host(status) if status.state == "running" else None
+
+    def _other_host(self, status: Status) -> str | None:
+        return claim.other_host(self.folder, self.folder.stat(LOCK), status.holder_pid or status.keeper_pid)
 
     def stored_status(self) -> Status:
         return stored.load_status(self.folder.read(STATUS))
