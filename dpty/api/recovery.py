@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
-from dpty.api import defaults, lifecycle
+from dpty.api import defaults, history, lifecycle
 from dpty.api.results import SessionInfo, describe
 from dpty.errors import DptyError, NotFound
 from dpty.store import config
@@ -51,9 +51,11 @@ def _bring_back(home: str, info: SessionInfo, settings: config.Config) -> Outcom
         if reason := reason_to_skip(files, settings):
             return info, "skipped", reason
         was_cut_off = files.has_unfinished_turn() or info.attention == "interrupted"
+        command = None if info.in_shell else history.interrupted(files)
         lifecycle.resume(files, only_if_lost=True, unattended=True)
         now = describe(home, info.id)
-        remarks = ("interrupted mid-turn" if was_cut_off else None, now.notice)
+        was_running = command and f"it was running `{command}`, which Up recalls"
+        remarks = ("interrupted mid-turn" if was_cut_off else None, now.notice, was_running)
         return now, "resumed", "; ".join(filter(None, remarks)) or None
     except (DptyError, OSError) as error:
         return info, "failed", str(error)

@@ -1,4 +1,4 @@
-"""`dpty status`. It runs at every prompt, so its usual forms are served without loading the rest of the command line."""
+"""`dpty status`. It runs at every prompt, so its usual forms load nothing else of the command line."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
 """Having a terminal raise its own desktop notification. No I/O.
 
-There are three sequences. A terminal skips any that it does not know, but shows each that it does, so it is sent only one
-that it knows. All that SSH passes on unasked is `TERM`, and usually `LC_*`.
+There are three sequences. A terminal skips any that it does not know, but shows each that it does, so it is sent only
+one that it knows. All that SSH passes on unasked is `TERM`, and usually `LC_*`.
 """
 
 from __future__ import annotations
