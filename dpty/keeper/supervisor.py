@@ -18,6 +18,7 @@ from dpty.keeper.server import Server
 from dpty.keeper.tasks import Future, Turns, at_most, sleep
 from dpty.keeper.tether import Tether
 from dpty.messages import Farewell
+from dpty.store import removal
 from dpty.store.program import Program
 from dpty.system.termination import Termination
 from dpty.values import Value
@@ -268,6 +269,9 @@ class Supervisor:
         self._server.close()
         await self._ledger.saved()
         await self._server.flushed()  # terminals and followers that are still reading get the last of the output
+        ledger = self._ledger
+        if ledger.record.rm and self._life.verdict == "exited" and self.course.exit_code == 0:
+            await ledger.attempt("rm", "cannot forget the session", lambda: removal.delete_unless_wanted(ledger.files))
 
     async def _do_report_refusal(self) -> None:
         await self._ledger.saved()

@@ -23,6 +23,7 @@ class Record(Frozen):
     created_at: str
     labels: dict[str, str]
     pipe: bool = False
+    rm: bool = False  # its keeper forgets it once it has exited with status 0
     umask: int | None = None
     erase: int | None = None  # the byte that Backspace sent in the terminal that created it
     resume_cmd: str | None = None
