@@ -108,10 +108,15 @@ class Doing(Frozen):
 class Farewell(Frozen):
     """The last word to a terminal or a follower."""
 
-    end: str  # detached, replaced, or the status of the session
+    end: str  # detached, replaced, switched, or the status of the session
     exit_code: int | None = None
     at: int = 0
     restored: bool = False  # the terminal has been put back as it was
+    by: str | None = None  # what replaced it, in words
+    switch: dict[str, Any] | None = None  # the fields of the `Switch` that says where it goes next
+    shared: bool = False  # others are still attached
+    traits: dict[str, Any] | None = None  # what the terminal answered, for its next `Attach`
+    asked_at: float | None = None  # or when it was asked, on the monotonic clock, if it has yet to answer
 
 
 # What a client sends
@@ -143,6 +148,29 @@ class Attach(Request[Farewell]):
     read_only: bool = False
     tty: str | None = None
     returning: bool = False  # the last keeper had this terminal, and it still shows the session
+    share: bool = False
+    lines: int | None = None  # the most scrollback to restore, whatever the terminal has seen
+    switch_key: str = "none"
+    terminal: str | None = None  # the same each time that this terminal comes, and never another's
+    origin: str | None = None  # where its user is, such as the far end of an SSH connection
+    traits: dict[str, Any] | None = None  # these two are from its last `Farewell`
+    asked_at: float | None = None
+
+
+class Switch(Request[Done]):
+    """Has the client of the terminal that typed this go elsewhere."""
+
+    to: str | None = None  # a session's id, or None for the picker
+    back: bool = False  # to the terminal's last session instead, if it has one
+    is_new: bool = False  # its program has just been started
+    returns: bool = False  # come back here when that program ends
+    read_only: bool = False
+    share: bool = False
+    lines: int | None = None
+
+
+class Alert(Request[None]):
+    """From the client of an `Attach`. The body is for its terminal alone, between sequences and characters."""
 
 
 class Resize(Request[None]):

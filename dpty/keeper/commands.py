@@ -52,6 +52,11 @@ class Commands:
             case messages.Follow():
                 await self._mode.follow(peer, request)
                 await self._dismiss_if_ended(peer)
+            case messages.Switch():
+                self._mode.switch(request)
+                peer.send(Done())
+            case messages.Alert():
+                self._mode.alert(peer, body)
             case messages.Resize():
                 self._mode.fit_terminal()
             case messages.Leave():
@@ -107,12 +112,12 @@ class Commands:
         self._relay.remove(next((each for each in self._relay.clients if each.peer is peer), None), reason, farewell)
 
     async def _detach(self, peer: Peer) -> None:
-        if driver := self._relay.driver:
-            self._relay.remove(driver, "dpty detach")
-            if driver.tty:
-                await driver.released
-            await self._ledger.saved()
-        peer.send(messages.Detached(was_attached=driver is not None))
+        attached = self._relay.detach_all("dpty detach")
+        for client in attached:
+            if client.tty:
+                await client.released
+        await self._ledger.saved()
+        peer.send(messages.Detached(was_attached=bool(attached)))
 
     async def _screen(self, peer: Peer, request: messages.Screen) -> None:
         text = (await self._mode.text(request)).encode()

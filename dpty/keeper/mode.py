@@ -132,8 +132,14 @@ class Mode:
     async def attach(self, peer: Peer, request: messages.Attach) -> None:
         raise NotImplementedError
 
+    def switch(self, request: messages.Switch) -> None:
+        raise Conflict("a pipe session has no terminal to move")
+
+    def alert(self, peer: Peer, data: bytes) -> None:
+        """Only a terminal can be alerted."""
+
     def fit_terminal(self) -> None:
-        """The attached terminal's size may have changed."""
+        """An attached terminal's size may have changed."""
 
     async def follow(self, peer: Peer, request: messages.Follow) -> None:
         raise NotImplementedError

@@ -249,8 +249,15 @@ class Relay:
             client.dismiss(farewell or Farewell(end="detached"))
             self.update_flow()
 
+    def detach_all(self, reason: str, farewell: Farewell | None = None) -> list[Client]:
+        """Returns those that were attached."""
+        attached = [self.driver] if self.driver else []
+        for client in attached:
+            self.remove(client, reason, farewell)
+        return attached
+
     def replace_driver(self) -> None:
-        self.remove(self.driver, "replaced by a new attach", Farewell(end="replaced"))
+        self.detach_all("replaced by a new attach", Farewell(end="replaced"))
 
     def dismiss_everyone(self, farewell: Farewell) -> None:
         for client in self.clients:

@@ -6,20 +6,19 @@ import os
 import time
 
 from dpty import limits, messages
-from dpty.errors import Conflict, DptyError, InvalidInput
+from dpty.errors import DptyError
 from dpty.keeper.display import Display
-from dpty.keeper.loop import Timer
 from dpty.keeper.mode import Mode
 from dpty.keeper.run import Ends, Run
-from dpty.keeper.tasks import Future, sleep, spawn
-from dpty.keeper.viewer import Viewer
+from dpty.keeper.tasks import spawn
+from dpty.keeper.terminals import Terminals
 from dpty.keeper.watch.activity import was_quit
 from dpty.keeper.watch.dialogs import Dialogs
 from dpty.keeper.watch.prompts import Prompts
 from dpty.keeper.watch.runner import Runner
 from dpty.keeper.watch.sight import Sight, View
 from dpty.keeper.watch.typist import Typist
-from dpty.screen import keys, replies, restore, traits
+from dpty.screen import keys, restore
 from dpty.screen.model import Screen
 from dpty.system import terminal
 from dpty.system.processes import Process
@@ -32,11 +31,7 @@ if TYPE_CHECKING:
     from dpty.keeper.loop import Callback, Loop
     from dpty.keeper.server import Peer
     from dpty.keeper.tether import Inheritance, Tether
-    from dpty.screen.survey import Survey
     from dpty.store.journal import Entry
-
-_AWAIT_TERMINAL_SECONDS = 2.0
-_REDRAW_SECONDS = 0.05
 
 
 class TerminalMode(Mode):
@@ -59,11 +54,7 @@ class TerminalMode(Mode):
         self._prompts = Prompts(loop, ledger, relay, self._recalled.get("prompts", {}), on_change)
         self._runner = Runner(loop, ledger, life, relay, display, self._prompts)
         self._has_connected = False
-        self._surveyed: set[Viewer] = set()  # those whose answers may yet come
-        self._unseen: tuple[int, bytes | None] = (-1, None)  # by the last keeper's terminal, and where that ends
-        if order.await_terminal if order else self._recalled["driver"]:
-            relay.await_terminal()
-            Timer(loop, relay.stop_awaiting).start(_AWAIT_TERMINAL_SECONDS)
+        self._terminals = Terminals(loop, relay, display, self._recalled, order, self._on_keys, on_change)
 
     @staticmethod
     def rehearse() -> None:
@@ -76,21 +67,20 @@ class TerminalMode(Mode):
         return super().memo() | {
             "dialogs": self._dialogs.memo(),
             "prompts": self._prompts.memo(),
-            "is_faithful": self.recorder.is_faithful,
+            **self._terminals.memo(),
             "ready_since": self._typist.ready_since,
         }
 
     async def recover(self, found: Inheritance, run: Run | None) -> None:
-        memo, display = self._recalled, self.recorder
-        unseen = await display.recover(found, answering=not memo["driver"])
-        self._unseen, self._has_connected, self._typist.ready_since = (display.head, unseen), True, memo["ready_since"]
-        display.ask(lambda screen: screen.resize(*self.size), b"")
+        memo = self._recalled
+        await self._terminals.recover(found)
+        self._has_connected, self._typist.ready_since = True, memo["ready_since"]
         await super().recover(found, run)
         self.requests.recall(memo["requests"], self._dialogs.recall(memo["dialogs"]))
         if run:
             terminal.set_size(run.ends.output, self.size)
         if not (memo["left_for"] or self._ledger.setting("journal_max_bytes")):  # the screen was only in its memory
-            spawn(self._loop, self._ask_to_redraw())
+            spawn(self._loop, self._terminals.ask_to_redraw())
 
     @property
     def size(self) -> terminal.Size:
@@ -118,9 +108,7 @@ class TerminalMode(Mode):
 
     def connect(self, run: Run, reason: str, *, is_prompted: bool) -> None:
         if reason:
-            between = self.recorder.begin_run(reason)
-            for viewer in self._viewers():
-                viewer.insert(between)
+            self._terminals.insert(self.recorder.begin_run(reason))
         if not self._has_connected:  # the saved screen has the size of the last keeper's
             self._has_connected = True
             self.recorder.resize(self.size)
@@ -138,43 +126,19 @@ class TerminalMode(Mode):
 
     async def save(self) -> None:
         await super().save()
-        for viewer in self._surveyed.difference(self.relay.clients):  # the keeper must not leave before they do
-            await viewer.released
+        await self._terminals.released()
 
     async def attach(self, peer: Peer, request: messages.Attach) -> None:
-        relay, run = self.relay, self.relay.run
-        if peer.fd is None or not os.isatty(peer.fd):
-            raise InvalidInput("attaching needs a terminal; use dpty logs or dpty send")
-        if run and os.fstat(peer.fd).st_rdev == os.fstat(run.ends.theirs[0]).st_rdev:
-            raise Conflict("this terminal is that session's own; detach first")
-        if request.returning and not request.read_only and relay.driver:
-            peer.send(messages.Farewell(end="replaced"))  # while it had no keeper
-            return
-        viewer = Viewer(self._loop, relay, self.recorder, peer, request, self._on_keys, self._on_survey)
-        relay.add(viewer)  # first, so that whatever fails now, its descriptor is released
-        if not viewer.read_only:
-            relay.replace_driver()
-            self._resize(terminal.size(viewer.fd))
-        is_back = request.returning and peer.pid == self._recalled.get("driver") and not viewer.read_only
-        if not (viewer.read_only or is_back):
-            self._report_attachment(is_attached=True)  # before the picture, so that it comes before the user's keys
-        if request.returning:
-            viewer.carry_on(self._unseen[1] if is_back and self._unseen[0] == self.recorder.head else None)
-        else:
-            self._surveyed.add(viewer)
-            viewer.paint()
-        viewer.listen(True)
-        if not viewer.read_only:
-            self._unseen = (-1, None)
-            relay.attach(viewer, None if is_back else "a terminal attached")
-            viewer.note_place()
-        if not self.recorder.is_faithful:
-            await self._ask_to_redraw()
+        await self._terminals.attach(peer, request)
+
+    def switch(self, request: messages.Switch) -> None:
+        self._terminals.switch(request)
+
+    def alert(self, peer: Peer, data: bytes) -> None:
+        self._terminals.alert(peer, data)
 
     def fit_terminal(self) -> None:
-        if isinstance(driver := self.relay.driver, Viewer):
-            self._resize(terminal.size(driver.fd), is_reported=driver.traits.has(traits.SIZE_REPORTS))
-            self._on_change()
+        self._terminals.fit()
 
     async def follow(self, peer: Peer, request: messages.Follow) -> None:
         def look(screen: Screen) -> tuple[str, bool]:
@@ -216,56 +180,9 @@ class TerminalMode(Mode):
         super()._on_recorded(entry, replies)
         self._prompts.on_recorded(entry)
 
-    def _viewers(self) -> list[Viewer]:
-        return [client for client in self.relay.clients if isinstance(client, Viewer)]
-
-    def _resize(self, size: terminal.Size | None, *, is_reported: bool = False) -> None:
-        """`is_reported`: the terminal itself tells a program that has asked for size reports."""
-        if size and size != self.size:
-            report = self.recorder.resize(size)
-            if self.relay.run:
-                terminal.set_size(self.relay.run.ends.output, size)
-            if not is_reported:
-                self._tell_program(report)
-
-    async def _ask_to_redraw(self) -> None:
-        """Programs redraw only for a real change of size."""
-        if run := self.relay.run:
-            terminal.set_size(run.ends.output, (self.size[0] - 1, *self.size[1:]))
-            await sleep(self._loop, _REDRAW_SECONDS)
-            if self.relay.run is run:
-                terminal.set_size(run.ends.output, self.size)
-                self._tell_program(self.recorder.resize(self.size))
-
-    def _tell_program(self, report: Future[bytes]) -> None:
-        run = self.relay.run
-        report.then(lambda: self.relay.reply(report.result() if self.relay.run is run else b""))
-
     def _on_attachment(self) -> None:
         super()._on_attachment()
-        if self.relay.driver is None:
-            self._report_attachment(is_attached=False)
-
-    def _report_attachment(self, *, is_attached: bool) -> None:
-        report = self.recorder.ask(lambda screen: replies.on_attachment(screen.terminal, is_attached=is_attached), b"")
-        self._tell_program(report)
-
-    def _on_survey(self, viewer: Viewer, survey: Survey) -> None:
-        self._surveyed.discard(viewer)
-        is_latest = not viewer.read_only and self.relay.driver in (viewer, None)
-        if is_latest and (found := survey.found(self.recorder.traits)) != self.recorder.traits:
-            spawn(self._loop, self._adopt(found))
-
-    async def _adopt(self, found: traits.Traits) -> None:
-        display = self.recorder
-        has_new_colours = found.colours != display.traits.colours
-        correction = display.adopt(found)
-        for viewer in self._viewers():
-            viewer.insert(correction)
-        if has_new_colours:
-            self._tell_program(display.ask(lambda screen: replies.on_new_colours(screen.terminal, found), b""))
-        if await correction is None:
-            await self._ask_to_redraw()
+        self._terminals.on_attachment()
 
     def _on_keys(self, data: bytes) -> None:
         self._typist.before_keys(data)
