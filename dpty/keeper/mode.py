@@ -15,6 +15,8 @@ from dpty.values import Any
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from dpty.keeper.ledger import Ledger
     from dpty.keeper.life import Life
     from dpty.keeper.loop import Callback, Loop
@@ -56,6 +58,10 @@ class Mode:
     @property
     def title(self) -> str | None:
         return None
+
+    @property
+    def shown_activity(self) -> str | None:
+        return "waiting" if self.requests.open else self.activity.shown  # a hook can tell us before the agent does
 
     # From one keeper to the next
 
@@ -149,6 +155,9 @@ class Mode:
 
     async def run(self, peer: Peer, line: bytes) -> None:
         raise Conflict("a pipe session has no shell; use dpty send")
+
+    async def volunteer(self, text: Callable[[], bytes | None]) -> None:
+        """Send a prompt of dpty's own, unless the agent is at a dialog. `text` is asked for once the agent is ready."""
 
     async def text(self, request: messages.Screen) -> str:
         return ""

@@ -26,6 +26,8 @@ from dpty.values import Any
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from dpty.keeper.ledger import Ledger
     from dpty.keeper.life import Life
     from dpty.keeper.loop import Callback, Loop
@@ -158,6 +160,9 @@ class TerminalMode(Mode):
 
     async def run(self, peer: Peer, line: bytes) -> None:
         await self._runner.run(peer, os.fsdecode(line))
+
+    async def volunteer(self, text: Callable[[], bytes | None]) -> None:
+        await self._typist.volunteer(text)
 
     async def text(self, request: messages.Screen) -> str:
         def read(screen: Screen) -> str:

@@ -16,6 +16,8 @@ from dpty.values import Frozen
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from dpty.agents.base import Agent
     from dpty.keeper.display import Display
     from dpty.keeper.ledger import Ledger
@@ -152,6 +154,17 @@ class Typist:
                     await self._send(errand, why.encode(errors="replace"), True, ())
             except DptyError:
                 pass  # the refusal itself has been made, and nobody is waiting to hear of this
+
+    async def volunteer(self, text: Callable[[], bytes | None]) -> None:
+        errand = Errand(peer=None, interrupts=self._interrupts)
+        async with self._turns:
+            while not await self._is_ready(for_text=True):
+                if self._activity.signs.shows_dialog:
+                    return
+                await self._pause(errand, _CHECK_SECONDS)
+            if (words := text()) is not None:
+                await self._type(errand, words, True)
+                self._watcher.on_output()
 
     async def _send(self, errand: Errand, text: bytes | None, enter: bool, names: tuple[str, ...]) -> None:
         patience = time.monotonic() + _DIALOG_SECONDS
