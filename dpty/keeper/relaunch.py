@@ -159,6 +159,7 @@ def _with_lasting_command(record: Record, known: Context) -> Record:
 def _environment(ledger: Ledger, saved: dict[str, str], cwd: str) -> dict[str, str]:
     files = ledger.files
     ours = {"DPTY_SESSION": files.id, "DPTY_HOME": files.home, OWNER: files.id, "PWD": cwd}
+    ours["DPTY_NAME"] = ledger.record.name
     return saved | ours | login.stable_agent(files.folder, saved, ledger.lasting_folder)
 
 
