@@ -22,6 +22,7 @@ BATCH_BYTES = 128 * 1024
 BATCH_SECONDS, _QUERY_SECONDS = 0.025, 0.002
 _QUEUED_BYTES = 512 * 1024  # well within the spool
 _SYNC_SECONDS = 1.0
+_RECENT_BYTES = 32 * 1024
 
 
 class Recorder:
@@ -53,6 +54,7 @@ class Recorder:
         self.end = self._journal.end if spool.recorded is None else spool.recorded  # as reported to `on_recorded`
         self._absorbed = self.end  # the same on the worker's side
         self._read_at = 0.0  # of the batch that the worker has
+        self._recent = bytearray()  # what came just before `end`, if there is no journal to hold it
         self._pending: list[bytes] = []
         self._pending_bytes = self._queued_bytes = 0
         self._answering = False
@@ -93,6 +95,11 @@ class Recorder:
             await self.settled()
         self.spool.start_at(self.head)
         return unseen + taken if unseen is not None and len(unseen) == behind else None
+
+    def unjournaled_since(self, offset: int) -> str | None:
+        """With no journal, the output from there to `end` if it is short, a character for each byte."""
+        size = self.end - offset
+        return self._recent[-size:].decode("latin-1") if 0 < size <= len(self._recent) else None
 
     def record(self, data: bytes, answering: bool) -> None:
         """`answering`: no terminal saw this output, so its queries are ours to answer."""
@@ -177,6 +184,9 @@ class Recorder:
         entry, replies = journal.Entry(at=self.end, data=batch), b""
         self._queued_bytes -= len(batch)
         self.end += len(batch)
+        if not self._max_bytes:
+            self._recent += batch[-_RECENT_BYTES:]
+            del self._recent[:-_RECENT_BYTES]
         self._sync_timer.within(_SYNC_SECONDS)
         try:
             replies = done.result()
