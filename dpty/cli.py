@@ -12,18 +12,17 @@ from dpty import checks, limits
 from dpty.api.client import DEFAULT_SIZE, Client
 from dpty.api.session import Session
 from dpty.console import options
-from dpty.console.declarations import CommandAfterDashes, Group, argument, help_option, option
+from dpty.console.declarations import HELP, CommandAfterDashes, Group, argument, option, printing_option
 from dpty.console.options import label_option, session_argument, setting_options
 from dpty.console.output import complain, has_terminal, say, write
 from dpty.errors import Conflict, DptyError, Ended, NotFound, TimedOut
 from dpty.store import state
 
 _TIMED_OUT, _CANNOT_HOLD = 124, 125
+_VERSION = printing_option(["--version"], "Show the version and exit.", lambda _: f"dpty {dpty.__version__}")
 
 
-@click.group(cls=Group, invoke_without_command=True, add_help_option=False)
-@click.version_option(dpty.__version__, message="dpty %(version)s", help="Show the version and exit.")
-@help_option
+@click.group(cls=Group, invoke_without_command=True, params=[_VERSION, HELP], add_help_option=False)
 @click.pass_context
 def cli(context: click.Context) -> int | None:
     """Durable terminal sessions for shells and coding agents.

@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from dpty.console.output import write
 from dpty.store import state
 
 Function = Callable[..., Any]
@@ -32,8 +33,18 @@ def session_names() -> list[str]:
     return [name or each for each, name in state.names(state.default_home()).items()]
 
 
-# Given its text, click does not load `locale` to look for a translation.
-help_option = click.help_option("-h", "--help", help="Show this message and exit.")
+def printing_option(flags: list[str], help: str, text: Callable[[click.Context], str]) -> click.Option:
+    """click's own --help and --version look for translations, which takes longer than all of dpty's declarations."""
+
+    def show(context: click.Context, _parameter: click.Parameter, is_given: bool) -> None:
+        if is_given and not context.resilient_parsing:
+            write(text(context) + "\n")
+            context.exit()
+
+    return click.Option(flags, is_flag=True, is_eager=True, expose_value=False, callback=show, help=help)
+
+
+HELP = printing_option(["-h", "--help"], "Show this message and exit.", click.Context.get_help)
 
 
 class Command(click.Command):
@@ -81,9 +92,8 @@ class Group(click.Group):
 
             def build() -> click.Command:
                 parameters = [each() for each in vars(function).get("parameters", ())]
-                command = cls(word, context, function, parameters, function.__doc__, examples, hidden=hidden)
-                command.add_help_option = False
-                return help_option(command)
+                settings: dict[str, Any] = {"epilog": examples, "hidden": hidden, "add_help_option": False}
+                return cls(word, context, function, [*parameters, HELP], function.__doc__, **settings)
 
             self._builders[word] = build
             return function

@@ -43,6 +43,10 @@ def _requests_and_their_sessions() -> list[str]:
 _names = _completions(session_names)
 
 
+def _directories(context: click.Context, parameter: click.Parameter, typed: str) -> list[Any]:
+    return click.Path(file_okay=False).shell_complete(context, parameter, typed)  # making one imports `locale`
+
+
 def _pairs(_context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
     if not all(re.match("[^=]+=", pair) for pair in given):
         raise click.BadParameter("Write it as K=V.", param=parameter)  # unquoted: it may be a secret
@@ -105,9 +109,7 @@ request_argument = argument(
 )
 json_option = option("--json", "as_json", is_flag=True, help="Print a JSON array.")
 since_option = option("--since", metavar="WHEN", help="Only from then on: 10m, 2h, 3d or an ISO time.")
-directory_option = option(
-    "-C", "--directory", "cwd", metavar="DIR", type=click.Path(readable=False), help="Run in DIR."
-)
+directory_option = option("-C", "--directory", "cwd", metavar="DIR", shell_complete=_directories, help="Run in DIR.")
 environment_option = option(
     "-e", "--env", metavar="K=V", multiple=True, callback=_pairs, help="Set an environment variable. Repeatable."
 )
