@@ -74,6 +74,7 @@ class Relay:
         self.clients: list[Client] = []  # replaced rather than changed, since output may be on its way to each
         self.driver: Client | None = None  # the one that is attached
         self.used_at = ledger.found_status.used_at
+        self.was_left_by_key = False  # so the last detach was by someone who had been looking
         self.run: Run | None = None
         self.inlet = Outlet(loop, -1, self.update_flow)
         self.inlet.broken = True
@@ -267,7 +268,7 @@ class Relay:
         self.driver = driver
         self.stop_awaiting()
         if reason:
-            self.used_at = timestamp(time.time())
+            self.used_at, self.was_left_by_key = timestamp(time.time()), reason.endswith(" key")
             self._ledger.event(event, reason)
         self._on_attachment()
 
