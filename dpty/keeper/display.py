@@ -58,6 +58,7 @@ T = TypeVar("T")
 _CAREFUL_SECONDS, _STUCK_SECONDS = 600.0, 30.0
 _MOST_LAG_BYTES, _SMALLEST_CAP_FOR_LAG, _CATCH_UP_BYTES = 32 * MIB, 4 * MIB, 512 * 1024
 _MOST_REDRAWN_BYTES, _MOST_REDRAWN_MARKS = 16 * MIB, 100  # the program waits while they are replayed
+_MOST_CRASHES = 3
 _IDLE_SECONDS = 1.0
 _IDLE_WORK_BYTES = 32 * 1024  # less output than this is not worth compressing
 
@@ -238,6 +239,8 @@ class Display(Recorder):
         is_suspect = self._ledger.follows_crash or (is_first and end > saved.at)
         self._busy_since = time.monotonic()
         try:
+            if self._ledger.crashes_in_a_row > _MOST_CRASHES:  # being careful has not helped
+                raise ScreenError("libghostty keeps crashing on it")
             self._screen, self._loaded_to = self._replay(saved, end, is_careful=is_suspect)
             if (
                 self._ledger.follows_crash
