@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 
+from dpty.screen import prompt_marks
 from dpty.screen.ghostty import ScreenError, string
 from dpty.screen.paint import Painter, cursor_position, printable, sgr
 from dpty.screen.sequences import ALTERNATE_SCREEN_MODES, CANCEL, PLAIN_PEN, POP_TITLE, PUSH_TITLE, move
@@ -135,9 +136,15 @@ def _contents(screen: Screen, terminal: Terminal, lines: int | None) -> Iterator
     if lines is not None:
         first = max(first, terminal.history_rows - lines)
     visible = max(first, terminal.line_start(terminal.history_rows))
-    yield from painter.history(first, visible, links=screen.settings.used_links)
+    links, has_prompts = screen.settings.used_links, screen.settings.used_prompts
+    if has_prompts:
+        yield from prompt_marks.history(terminal, painter, first, visible, links=links)
+    else:
+        yield from painter.history(first, visible, links=links)
     rows = list(range(visible, terminal.history_rows + terminal.rows))
     painted = list(painter.rows(rows))
+    for y in prompt_marks.prompt_rows(terminal, visible, visible + len(rows)) if has_prompts else ():
+        painted[y - visible] = prompt_marks.marked(painted[y - visible])
     if terminal.on_alternate_screen:  # a character that the terminal measures differently then spoils only its line
         for y, row in enumerate(painted[:-1]):
             painted[y] = row[:-2] + move(0, y + 1) if row.endswith(b"\r\n") else row

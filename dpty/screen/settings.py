@@ -16,9 +16,9 @@ if TYPE_CHECKING:
 
 # Modes 25 and 2026 toggle on every frame of a redraw, and need no tracking.
 _SEQUENCE = re.compile(
-    rb"\x1b(?:\[(?:\?(?!25[hl]|2026[hl])[\d;]{1,60}[hl]|>4?(?:;\d?)?[mn]|2[23](?:;\d){0,2}t|\d? q|!p)|c|\]8;)"
+    rb"\x1b(?:\[(?:\?(?!25[hl]|2026[hl])[\d;]{1,60}[hl]|>4?(?:;\d?)?[mn]|2[23](?:;\d){0,2}t|\d? q|!p)|c|\]8;|\]133;A)"
 )
-_UNFINISHED = re.compile(rb"\x1b(?:\[[?>]?[\d;]{0,60}[ !]?|\]8?)?\Z")
+_UNFINISHED = re.compile(rb"\x1b(?:\[[?>]?[\d;]{0,60}[ !]?|\](?:8|1|13|133;?)?)?\Z")
 _MOST_MODES = 128
 _TITLE_STACK_DEPTH = 10  # as in xterm
 _SOFT_RESET_MODES = (1, 6, 7, 25, 45, 66, 69)
@@ -33,7 +33,7 @@ class Settings:
         self.modify_other_keys = 0
         self.cursor_shape = 0
         self.titles: list[bytes] = []
-        self.used_links = False
+        self.used_links = self.used_prompts = False
         self._unfinished = b""
 
     def scan(self, data: bytes) -> Iterator[tuple[int, int]]:
@@ -73,6 +73,8 @@ class Settings:
             self.cursor_shape = int(sequence[2:-2] or 0)
         elif final == b";":
             self.used_links = True
+        elif final == b"A":
+            self.used_prompts = True
         elif final == b"p":
             for number in _SOFT_RESET_MODES:
                 self.modes.pop(number, None)
