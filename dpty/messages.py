@@ -80,6 +80,7 @@ class Following(Frozen):
     requests: tuple[tuple[int, str], ...] = ()  # in pipe mode, each open request's line and the offset after it
     input_at: int | None = None  # the offset at the last `send` or Enter, or else at the program's start
     full_screen: bool = False
+    since_input: str | None = None  # with no journal, the output from `input_at` if it is short, in Latin-1
 
 
 class Given(Frozen):

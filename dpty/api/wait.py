@@ -146,7 +146,10 @@ class Lookout:
             outcome = self._ask("in_text", first.screen or read_screen(self._files, unwrap=True))
         elif first.input_at is not None and first.input_at < first.at and not new:
             self._place = first.input_at
-            outcome = FOUND if self._take(stored(self._files, first.input_at, first.at)) else self._look()
+            earlier: Iterable[Entry] = stored(self._files, first.input_at, first.at)
+            if first.since_input:
+                earlier = [Entry(at=first.input_at, data=first.since_input.encode("latin-1"))]
+            outcome = FOUND if self._take(earlier) else self._look()
         looked_at, is_stale = time.monotonic(), False
         while outcome != FOUND and not feed.farewell:
             place, is_quiet = self._place, False

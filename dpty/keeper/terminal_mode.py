@@ -152,7 +152,10 @@ class TerminalMode(Mode):
             text, is_full_screen = await self.recorder.ask(look, ("", False))
         else:
             await self.recorder.settled()
-        first = messages.Following(at=self.recorder.end, screen=text, input_at=input_at, full_screen=is_full_screen)
+        recent = self.recorder.unjournaled_since(input_at) if request.screen else None
+        first = messages.Following(
+            at=self.recorder.end, screen=text, input_at=input_at, full_screen=is_full_screen, since_input=recent
+        )
         self._add_follower(peer, request, first)
 
     async def send(self, peer: Peer, request: messages.Send, body: bytes) -> None:
