@@ -15,7 +15,7 @@ from dpty.api.feed import Feed
 from dpty.errors import Conflict, Ended, InvalidInput, TimedOut
 from dpty.shells import lines, marks
 from dpty.shells.progress import PROMPT, RUNNING, Progress, advance
-from dpty.store import state
+from dpty.store import attention, state
 from dpty.store.journal import Entry
 from dpty.values import Value
 
@@ -147,6 +147,7 @@ class Outcome:
             self._connection.ask(messages.Flush())  # the caller may go on to read the history
         except Gone:
             pass
+        attention.mark_seen(self._files)
 
     def _time_to_answer(self) -> float:
         if (left := self._began + _ANSWER_SECONDS - time.monotonic()) <= 0:

@@ -61,7 +61,7 @@ class Mode:
 
     @property
     def shown_activity(self) -> str | None:
-        return "waiting" if self.requests.open else self.activity.shown  # a hook can tell us before the agent does
+        return "waiting" if self.requests.open else self.doing  # a hook can tell us before the agent does
 
     # From one keeper to the next
 

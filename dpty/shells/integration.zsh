@@ -1,7 +1,7 @@
 # dpty's marks for zsh. marks.py says what they mean.
 # launch.py sets __dpty_mark, __dpty_count and __dpty_folder above this, and reads the user's own .zshenv below it.
 
-typeset -gi __dpty_installed=0 __dpty_hidden=0 __dpty_had_file=0
+typeset -gi __dpty_installed=0 __dpty_owed=1 __dpty_hidden=0 __dpty_had_file=0
 
 __dpty_say() {
     emulate -L zsh
@@ -16,7 +16,7 @@ __dpty_prompt() {
     emulate -L zsh
     zle && return  # themes call the hooks again to redraw
     ((__dpty_installed++)) || __dpty_install
-    ((++__dpty_count))
+    ((++__dpty_count, __dpty_owed = 0))
     if [[ -n $__dpty_eol && $PROMPT_EOL_MARK == "$__dpty_eol"* ]]; then
         PROMPT_EOL_MARK=${PROMPT_EOL_MARK#"$__dpty_eol"}
         [[ $PROMPT_EOL_MARK != '%B%S%#%s%b' ]] || unset PROMPT_EOL_MARK
@@ -47,6 +47,8 @@ __dpty_start() {
     ((__dpty_hidden || $#line >= 16384)) && line=
     [[ $HISTFILE == /dev/null || ($__dpty_had_file == 1 && -z $HISTFILE) ]] && line=
     __dpty_say 'start;0;0;exact' "$line" $'\e]133;C\e\\'
+    __dpty_owed=1
+    builtin sched +0 __dpty_rescue 2>/dev/null
     # zsh prints this, and a row of spaces, before it calls any hook.
     typeset -g __dpty_eol=$'%{\e]'"$__dpty_mark;$__dpty_count;end;"$'\e\\%}'
     typeset -g PROMPT_EOL_MARK=$__dpty_eol${PROMPT_EOL_MARK-%B%S%#%s%b}
@@ -74,9 +76,9 @@ __dpty_install() {
     [[ ! -s $__dpty_folder/recall ]] || builtin fc -R $__dpty_folder/recall
 }
 
-# Start-up files may assign to the list of hooks, so ours is added when they are over: a job that is due runs just
-# before the first prompt, though after the hooks.
-__dpty_begin() {
-    ((__dpty_installed)) || __dpty_prompt
+# Start-up files may assign to the list of hooks, and may be read again by any command. A job that is due runs just
+# before the prompt, after the hooks, and can put ours back.
+__dpty_rescue() {
+    case $__dpty_owed in 1) __dpty_prompt;; esac  # which, unlike a test, leaves $? alone
 }
-builtin zmodload zsh/sched 2>/dev/null && builtin sched +0 __dpty_begin || precmd_functions+=(__dpty_prompt)
+builtin zmodload zsh/sched 2>/dev/null && builtin sched +0 __dpty_rescue || precmd_functions+=(__dpty_prompt)

@@ -40,7 +40,8 @@ class Command(Frozen):
     began: float = 0.0  # on the wall clock
     start: int = 0  # the offset of its output
     is_kept: bool = False  # in the history
-    is_work: bool = True  # rather than an agent, which speaks for itself, or a shell that has replaced ours
+    is_work: bool = True  # rather than an agent, which speaks for itself, or an `exec`
+    is_exec: bool = False
     was_long: bool = False
 
 
@@ -74,6 +75,10 @@ class Prompts:
     @property
     def has_ended_long_command(self) -> bool:
         return self.progress.phase == PROMPT and self._command.was_long
+
+    @property
+    def is_replaced(self) -> bool:
+        return self.progress.phase == RUNNING and self._command.is_exec
 
     def activity_for_waiters(self) -> str | None:
         """Idle only once it is clear that no line is on its way to be run."""
@@ -131,7 +136,8 @@ class Prompts:
 
     def _start_command(self, line: str | None, at: int) -> None:
         now, cwd, is_kept = time.time(), self._cwd, bool(line and self._ledger.setting("journal_max_bytes"))
-        self._command = Command(began=now, start=at, is_kept=is_kept, is_work=not re.match(_REPLACES_SHELL, line or ""))
+        is_exec = bool(re.match(_REPLACES_SHELL, line or ""))
+        self._command = Command(began=now, start=at, is_kept=is_kept, is_work=not is_exec, is_exec=is_exec)
         self._working.start(_WORKING_SECONDS + 0.01)
         if line and is_kept:
             self._write(lambda: self._history.start(at, line, cwd, timestamp(now)))

@@ -36,6 +36,7 @@ class Job(Frozen):
     found: Found | None
     searched_at: float
     is_agent_job: bool  # the program is still the script that brings an agent back, and not yet the shell
+    moved_from: str | None = None
 
 
 class Suspended(Frozen):
@@ -126,12 +127,13 @@ class ShellTracker:
                 Process(leader), in_any_mode=self._is_resuming and (is_agent_job or not self.is_shell)
             )
         moved_to = directory if has_moved else None
-        return Job(pid=leader, argv=argv, moved_to=moved_to, found=found, searched_at=now, is_agent_job=is_agent_job)
+        job = Job(pid=leader, argv=argv, moved_to=moved_to, found=found, searched_at=now, is_agent_job=is_agent_job)
+        return replace(job, moved_from=known)
 
     def follow(self, job: Job) -> bool:
         """Whether another job has come to the foreground."""
         ledger = self._ledger
-        if job.moved_to:
+        if job.moved_to and job.moved_from == ledger.record.cwd:  # or the shell has since told us how it spells it
             ledger.change(replace(ledger.record, cwd=job.moved_to))
         before, self._job, left, self.found = self._job, job, self.found, job.found
         self.is_agent_job = job.is_agent_job
