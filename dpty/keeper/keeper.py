@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 import signal
+import time
 
+from dpty.keeper.attention import Attention
 from dpty.keeper.bulletin import Bulletin
 from dpty.keeper.commands import Commands
 from dpty.keeper.hibernation import Hibernation
@@ -19,7 +21,9 @@ from dpty.keeper.succession import Succession
 from dpty.keeper.supervisor import Course, Supervisor
 from dpty.keeper.tasks import spawn
 from dpty.keeper.tether import Inheritance, Tether
+from dpty.keeper.unfinished import Unfinished
 from dpty.keeper.watch.notifier import Notifier
+from dpty.store import attention, events
 from dpty.store.record import Status
 from dpty.values import Any, build
 
@@ -42,7 +46,7 @@ class Keeper:
         self._ledger = ledger = Ledger(loop, tether, found, order, self._on_change)
         self._bulletin = Bulletin(loop, ledger.found_status, self._status, self._on_news)
         self._mode = mode(loop, ledger, life, tether, found, order, self._on_change)
-        self._notifier = Notifier(loop, ledger, self._mode.relay)
+        self._notifier = Notifier(loop, ledger, self._mode.relay, self._mode.is_finish_worth_telling)
         self._server = server = Server(loop, ledger, tether, found, self._handle)
         self._repair = Repair(loop, ledger, life, self._mode, server)
         course = (
@@ -58,6 +62,9 @@ class Keeper:
         launches = Launches(ledger, self._memo.get("launches", {}))
         self.supervisor = Supervisor(loop, life, course, launches, ledger, tether, self._mode, server, self._on_change)
         self._hibernation = Hibernation(loop, ledger, life, self._mode, self._memo.get("hibernation", {}))
+        parts = (loop, ledger, life, self._mode, course)
+        self._unfinished = Unfinished(*parts, None if order else self._memo.get("unfinished", {}), self._on_change)
+        self._attention = Attention(*parts, self._memo.get("attention", {}), self._on_change)
         self._succession = Succession(
             loop, ledger, life, tether, self._mode, server, self._notifier, self._hibernation, self._on_change
         )
@@ -122,6 +129,7 @@ class Keeper:
 
     def _on_change(self) -> None:
         if self._is_live:
+            self._attention.review(self._unfinished.review())
             self._bulletin.review()
             self._mode.tell_followers()
         if self._life.phase is not Phase.NEW:
@@ -131,12 +139,14 @@ class Keeper:
         life = {"phase": self._life.phase.name, "verdict": self._life.verdict, "course": vars(self.supervisor.course)}
         others = {"hibernation": self._hibernation.memo(), "notifier": self._notifier.memo()}
         others["launches"] = self.supervisor.launches.memo()
+        others |= {"unfinished": self._unfinished.memo(), "attention": self._attention.memo()}
         return life | others | self._succession.memo() | self._mode.memo()
 
     def _status(self) -> Status:
         verdict, mode, run, course = self._life.verdict, self._mode, self.supervisor.run, self.supervisor.course
         is_interrupted = verdict == "lost" or self._life.phase is Phase.SHUTTING_DOWN
         driver, requests = None if verdict else mode.relay.driver, mode.requests.listed()
+        unseen, unseen_at = self._attention.unseen
         return Status(
             state="running" if is_interrupted else verdict or "running",
             stopping=self._life.phase is Phase.STOPPING,
@@ -153,7 +163,10 @@ class Keeper:
             used_at=mode.relay.used_at,
             title=mode.title,
             foreground=mode.watcher.job_name,
-            activity="waiting" if requests else mode.activity.shown,  # a hook can tell us before the agent does
+            activity=mode.shown_activity,
+            activity_since=self._attention.since,
+            unseen=unseen,
+            unseen_at=unseen_at,
             requests=requests,
             notice=self.supervisor.notice,
             has_had_input=mode.relay.has_had_input,
@@ -168,6 +181,18 @@ class Keeper:
         is_resumed = bool(self.supervisor.course.why) and not before.holder_pid
         self._ledger.save_status(status, sync=is_ending or is_resumed)
         if status.activity != before.activity:
-            self._ledger.event("activity", status.activity or "unknown", activity=status.activity)
+            self._announce("activity", status.activity or "unknown", status)
+        is_new_cause = status.attention == status.unseen is not None and status.unseen_at != before.unseen_at
+        if status.attention != before.attention or is_new_cause:
+            self._announce("attention", status.attention or "none", status)
         self._notifier.on_news(before, status)
         self._hibernation.on_news(before, status)
+
+    def _announce(self, event: str, reason: str, status: Status) -> None:
+        """Only the disk knows whether the user has looked, so the line is made there."""
+        files, now = self._ledger.files, time.time()
+
+        def write() -> None:
+            events.write(files, attention.event_line(files, event, reason, status, now))
+
+        self._ledger.attempt("events", "cannot record events", write)

@@ -83,6 +83,7 @@ class Activity:
         self._on_change = on_change
         self.now: str | None = None  # also `asking`, which users see as `waiting`
         self.signs = Signs()
+        self.is_owed_prompt = False  # dpty is about to give it one
         self._expecting_work = False
         self._expectation = Timer(loop, self._stop_expecting)
 
@@ -93,7 +94,7 @@ class Activity:
     @property
     def for_waiters(self) -> str | None:
         """An agent that has just been given a prompt is not idle, though it has yet to say so."""
-        return None if self._expecting_work and self.now == "idle" else self.shown
+        return None if (self._expecting_work or self.is_owed_prompt) and self.now == "idle" else self.shown
 
     def memo(self) -> dict[str, Any]:
         signs = vars(self.signs) | ({"dialog_until": 0} if self.signs.shows_dialog else {})  # it moves with each look

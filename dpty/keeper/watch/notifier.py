@@ -13,12 +13,15 @@ import time
 from dpty.errors import LaunchFailed
 from dpty.keeper.loop import Timer
 from dpty.keeper.tasks import spawn
-from dpty.store.events import timestamp
+from dpty.store import attention
+from dpty.store.timestamps import timestamp
 from dpty.system.commands import locate
 from dpty.values import Any
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from dpty.keeper.ledger import Ledger
     from dpty.keeper.loop import Loop
     from dpty.keeper.relay import Relay
@@ -26,17 +29,17 @@ if TYPE_CHECKING:
 
 _MOST_RUNNING, _MOST_SECONDS = 8, 30.0
 _REQUEST_SECONDS = 2.0  # what is being asked may follow the news that the agent is waiting
-_SILENCE_SECONDS = 20.0  # without a key, after which an attached terminal is taken to be unattended
+SILENCE_SECONDS = 20.0  # without a key, after which an attached terminal is taken to be unattended
 _RECHECK_SECONDS = 0.5
 
 
 def is_attended(*, is_attached: bool, is_stalled: bool, silent_for: float) -> bool:
-    return is_attached and not is_stalled and silent_for < _SILENCE_SECONDS
+    return is_attached and not is_stalled and silent_for < SILENCE_SECONDS
 
 
 class Notifier:
-    def __init__(self, loop: Loop, ledger: Ledger, relay: Relay) -> None:
-        self._loop, self._ledger, self._relay = loop, ledger, relay
+    def __init__(self, loop: Loop, ledger: Ledger, relay: Relay, is_worth_telling: Callable[[], bool]) -> None:
+        self._loop, self._ledger, self._relay, self._is_worth_telling = loop, ledger, relay, is_worth_telling
         self._status = ledger.found_status
         self._running: dict[int, Timer] = {}
         self._timer = Timer(loop, self._review)
@@ -70,7 +73,7 @@ class Notifier:
             self._waiting_since = now
         if (before.activity, status.activity) == ("working", "idle"):
             is_with_app = status.pipe and self._is_attended(now)  # which presses no keys, and has been sent the end
-            self._finished_at = None if is_with_app else now
+            self._finished_at = None if is_with_app or not self._is_worth_telling() else now
         elif status.activity != "idle" or before.used_at != status.used_at:  # whoever attaches or detaches has seen it
             self._finished_at = None
         self._review()
@@ -132,14 +135,18 @@ class Notifier:
             "kind": record.typed_kind or record.kind,
             "cwd": record.cwd,
             "title": status.title,
-            "activity": status.activity,
+            "host": None,
             "exit_code": status.exit_code,
             "request": request,
         }
         command, env = ledger.setting("notify_cmd"), ledger.environment | {"DPTY_HOME": ledger.files.home}
+
+        def start() -> int:
+            return _start(command, env, json.dumps(details | attention.details(ledger.files, status)).encode() + b"\n")
+
         self._starting += 1
         try:  # behind the status on its way to the disk, which the command may well read
-            pid = await ledger.on_disk(lambda: _start(command, env, json.dumps(details).encode() + b"\n"))
+            pid = await ledger.on_disk(start)
         except (OSError, LaunchFailed) as error:
             ledger.report("notify", f"notify_cmd failed: {error}")
             return
