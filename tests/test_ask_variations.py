@@ -1,6 +1,7 @@
 """`ask` with real agents as people set them up: first prompts, hooks, their own commands, and `dpty deny`."""
 
 import json
+import re
 
 import pytest
 
@@ -43,6 +44,26 @@ def test_a_users_own_command_and_stop_hook_are_part_of_the_turn(dpty):
     session = dpty.new("claude")
     assert dpty("ask", session, "/mine word") == "heard:word\n\nheard:more\n"
     assert said(dpty, session) == [("user", "/mine word"), ("assistant", "heard:word"), ("assistant", "heard:more")]
+
+
+@pytest.mark.parametrize(
+    ("words", "sign"),
+    [
+        (["claude", "--permission-mode", "manual", "--allowedTools=Bash"], "compact_boundary"),
+        (["codex", "--yolo"], '"compacted"'),
+    ],
+    ids=["claude", "codex"],
+)
+def test_a_turn_goes_on_through_a_compaction(dpty, words, sign):
+    session = dpty.new(*words)
+    dpty("ask", session, "say:one")
+    (dpty.home / "full").touch()
+    call = ["Bash", {"command": "true"}] if words[0] == "claude" else ["exec_command", {"cmd": "true"}]
+    (dpty.home / "once").write_text(json.dumps(call))
+    assert re.fullmatch(r"heard:\w+\n", dpty("ask", session, "call:once", "--timeout", "60"))
+    (record,) = dpty.home.glob(f".{words[0]}/**/*{dpty.info(session)['agent_session_id']}.jsonl")
+    assert sign in record.read_text()
+    assert [text for role, text in said(dpty, session) if role == "user"] == ["say:one", "call:once"]
 
 
 @every_agent

@@ -62,7 +62,19 @@ def calls(dpty):
 
 def test_there_are_few_tools_and_bad_input_gets_a_reason(tools):
     listed = {tool.name: tool for tool in tools.portal.call(tools.client.list_tools).tools}
-    assert sorted(listed) == ["ask", "grep", "list", "new", "read", "screen", "send", "stop", "transcript", "wait"]
+    assert sorted(listed) == [
+        "ask",
+        "grep",
+        "list",
+        "new",
+        "read",
+        "run",
+        "screen",
+        "send",
+        "stop",
+        "transcript",
+        "wait",
+    ]
     assert all(tool.description and "context" not in tool.input_schema["properties"] for tool in listed.values())
     assert "no session 'nobody'" in tools.error("screen", session="nobody")
     assert "session" in tools.error("screen")
@@ -97,6 +109,21 @@ def test_read_gives_all_the_output_in_bounded_pages(dpty, tools, form):
     latest = tools("read", session=session)
     assert "3999é" in latest["text"] and latest["cursor"] == pages[-1]["cursor"]
     assert tools("read", session=session, cursor=latest["cursor"])["text"] == ""
+
+
+def test_run_gives_output_and_status_within_bounds(tools):
+    shell = tools("new", command=BASH)["id"]
+    done = tools("run", session=shell, command="word='é\t!'\necho \"$word\" | tr '\t' -; (exit 3)")
+    assert done == {"output": "é-!\n", "exit_code": 3, "timed_out": False, "cursor": None}
+    long = tools("run", session=shell, command="seq 100000")
+    assert re.fullmatch(r"1\n2\n.*bytes left out.*\n100000\n", long["output"], re.DOTALL)
+    assert len(long["output"]) <= MOST_CHARACTERS
+    assert "\n1\n2\n3\n" in "\n" + tools("read", session=shell, cursor=long["cursor"])["text"]
+    slow = tools("run", session=shell, command="printf Password:; read -r word; echo got $word", timeout=2)
+    assert (slow["output"].strip(), slow["exit_code"], slow["timed_out"]) == ("Password:", None, True)
+    assert "nothing was typed" in tools.error("run", session=shell, command="true")
+    tools("send", session=shell, text="it")
+    assert not tools("wait", session=shell, pattern="got it")["timed_out"]
 
 
 def test_grep_and_its_cursor_give_each_match_once(dpty, tools):
@@ -152,6 +179,7 @@ def test_a_shell_that_the_tools_made_cannot_approve(dpty, tools):
 def test_an_agent_cannot_type_into_or_stop_its_own_session(dpty):
     own = dpty.shell()
     with connected(dpty, DPTY_OWNER=own) as tools:
+        assert "your own session" in tools.error("run", session=own, command="true")
         for tool, arguments in {"send": {"text": "typed"}, "ask": {"text": "typed"}, "stop": {}}.items():
             assert "your own session" in tools.error(tool, session=own, **arguments)
         assert tools("screen", session=own)["screen"].split() == ["ready$"]
@@ -212,6 +240,7 @@ def test_a_real_agent_gets_a_terminal_that_outlives_it(dpty, sandbox, agent):
     set_up(dpty, SET_UP[agent])
     session = dpty.new(agent, *PERMITTED[agent])
     assert "running" in have_called(dpty, sandbox, session, "new", name="made", command=BASH)
+    assert "sum 42" in have_called(dpty, sandbox, session, "run", session="made", command="echo sum $((40 + 2))")
     assert "your own session" in have_called(dpty, sandbox, session, "stop", session=session)
     dpty("stop", session)
     assert dpty.info("made")["status"] == "running"

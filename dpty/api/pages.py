@@ -19,6 +19,11 @@ class Page(Value):
     dropped: int  # bytes before it that the journal no longer holds
 
 
+def place_now(files: SessionFiles) -> int:
+    """The place from which only later output is read."""
+    return max((last for _, last in segments(files)), default=0)
+
+
 def page(files: SessionFiles, start: int | None, most: int) -> Page:
     """From `start`, or else the last page. It covers at most `most` bytes, and ends with a line where it can."""
     spans = segments(files)

@@ -53,17 +53,31 @@ def decide(body):
     return f"heard:{word}", None
 
 
+def pieces(text):
+    """A long text is streamed."""
+    return [text[at : at + 8000] for at in range(0, len(text or ""), 8000)]
+
+
+def tokens(call):
+    """If FOLDER/full exists, the next tool call is said to have filled the context."""
+    return 990_000 if call and (FOLDER / "full").exists() else 1
+
+
 def anthropic(text, call, key):
-    usage = {"input_tokens": 1, "output_tokens": 1}
-    blocks = [({"type": "text", "text": ""}, {"type": "text_delta", "text": text})] if text else []
+    usage = {"input_tokens": tokens(call), "output_tokens": 1}
+    blocks = (
+        [({"type": "text", "text": ""}, [{"type": "text_delta", "text": piece} for piece in pieces(text)])]
+        if text
+        else []
+    )
     if call:
         block = {"type": "tool_use", "id": f"toolu_{key}", "name": call[0], "input": {}}
-        blocks.append((block, {"type": "input_json_delta", "partial_json": json.dumps(call[1])}))
+        blocks.append((block, [{"type": "input_json_delta", "partial_json": json.dumps(call[1])}]))
     content = []
-    for index, (block, delta) in enumerate(blocks):
+    for index, (block, deltas) in enumerate(blocks):
         content += [
             {"type": "content_block_start", "index": index, "content_block": block},
-            {"type": "content_block_delta", "index": index, "delta": delta},
+            *({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas),
             {"type": "content_block_stop", "index": index},
         ]
     message = {
@@ -95,7 +109,7 @@ def responses(text, call, key):
             {"type": "function_call", "call_id": f"call_{key}", "name": call[0], "arguments": json.dumps(call[1])}
         ]
         items[-1] |= {"namespace": call[2]} if call[2:] else {}
-    usage = {"input_tokens": 1, "output_tokens": 1, "total_tokens": 2}
+    usage = {"input_tokens": tokens(call), "output_tokens": 1, "total_tokens": tokens(call) + 1}
     return [
         {"type": "response.created", "response": {"id": key}},
         *({"type": "response.output_item.done", "item": item} for item in items),
@@ -104,14 +118,15 @@ def responses(text, call, key):
 
 
 def chat(text, call, key):
-    delta = {"role": "assistant", "content": text}
+    deltas = [{"role": "assistant", "content": piece} for piece in pieces(text) or [None]]
     if call:
         function = {"name": call[0], "arguments": json.dumps(call[1])}
-        delta["tool_calls"] = [{"index": 0, "id": f"call_{key}", "type": "function", "function": function}]
+        deltas[-1]["tool_calls"] = [{"index": 0, "id": f"call_{key}", "type": "function", "function": function}]
     chunk = {"id": key, "object": "chat.completion.chunk", "created": 1, "model": "mock"}
-    usage = {"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2}
+    usage = {"prompt_tokens": tokens(call), "completion_tokens": 1, "total_tokens": tokens(call) + 1}
     last = {"index": 0, "delta": {}, "finish_reason": "tool_calls" if call else "stop"}
-    return [chunk | {"choices": [{"index": 0, "delta": delta}]}, chunk | {"choices": [last], "usage": usage}, "[DONE]"]
+    chunks = [chunk | {"choices": [{"index": 0, "delta": delta}]} for delta in deltas]
+    return [*chunks, chunk | {"choices": [last], "usage": usage}, "[DONE]"]
 
 
 def gemini(text, call, _key):
@@ -137,6 +152,8 @@ class Handler(BaseHTTPRequestHandler):
             error = {"type": "invalid_request_error", "code": 400, "message": "the mock refuses"}
             return self.reply("application/json", json.dumps({"type": "error", "error": error}), 400)
         events = api(*decision, uuid.uuid4().hex)
+        if decision[1]:
+            (FOLDER / "full").unlink(missing_ok=True)
         if ":generateContent" in self.path:
             return self.reply("application/json", json.dumps(events[0]))
         return self.reply("text/event-stream", "".join(map(server_sent, events)))

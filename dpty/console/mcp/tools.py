@@ -8,7 +8,7 @@ import os
 import signal
 import sys
 from collections.abc import Iterable
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import islice
 from typing import Any
 
@@ -26,6 +26,7 @@ Result = dict[str, Any]
 READ_ONLY = ("list_", "screen", "read", "wait", "transcript", "grep")
 MOST_CHARACTERS = 16_000
 _ITEM_CHARACTERS = 500
+_HEAD_BYTES, _TAIL_BYTES = 4000, 11_900  # a command's verdict is at its end
 _SECONDS = 45  # with a slow start, still inside the minute after which some clients give up
 _MOST_SECONDS, _SPARE_SECONDS = 3600, 30
 _SIZE = (120, 40)
@@ -47,6 +48,21 @@ class Tools:
         """
         session = self._client.create(command or (), name=name, cwd=cwd, size=_SIZE, env={guards.MARKER: "1"})
         return _described(session.info())
+
+    def run(self, session: str, command: str, timeout: float = _SECONDS) -> Result:
+        """Run a command line in a shell session, and get its output and exit code. `cd` and variables last.
+
+        If it times out it runs on: use screen, send or wait. If the result has a cursor, read from there has it all.
+        """
+        from dpty.api import pages
+
+        target, output, exit_code = self._other(session), _Ends(), None
+        guards.refuse_if_answering(target.info())
+        place = pages.place_now(SessionFiles(target.home, target.id))
+        with suppress(TimedOut):
+            exit_code = target.run(command, timeout=timeout, on_output=output.add).exit_code
+        cursor = place if output.left_out or exit_code is None else None
+        return {"output": output.text(), "exit_code": exit_code, "timed_out": exit_code is None, "cursor": cursor}
 
     def send(self, session: str, text: str | None = None, enter: bool = True, keys: list[str] | None = None) -> Result:
         """Type `text`, then Enter, then `keys` (such as ctrl-c, escape, tab, up), without waiting for an answer.
@@ -156,6 +172,23 @@ class Tools:
         session = self._client.get(reference)
         guards.refuse_if_own(session.info(), self._conversation)
         return session
+
+
+class _Ends:
+    """The start and the end of an output of any length."""
+
+    def __init__(self) -> None:
+        self._kept, self.left_out = bytearray(), 0
+
+    def add(self, data: bytes) -> None:
+        self._kept += data
+        over = max(0, len(self._kept) - _HEAD_BYTES - _TAIL_BYTES)
+        del self._kept[_HEAD_BYTES : _HEAD_BYTES + over]
+        self.left_out += over
+
+    def text(self) -> str:
+        gap = f"\n[… {self.left_out} bytes left out …]\n".encode() if self.left_out else b""
+        return (self._kept[:_HEAD_BYTES] + gap + self._kept[_HEAD_BYTES:]).decode(errors="replace")
 
 
 def _described(info: SessionInfo) -> Result:
