@@ -90,12 +90,26 @@ def detach(id: str) -> None:
 @options.json_option
 @option("-q", "--quiet", is_flag=True, help="Print ids only.")
 @option("--status", metavar="STATUS", help=f"One of {', '.join(checks.STATUSES)}.")
+@option("--activity", metavar="STATE", help=f"One of {', '.join(checks.ACTIVITIES)}.")
+@option("--attention", is_flag=True, help="Only sessions that need you.")
 @label_option("Only sessions with this label. Repeatable.")
 def ls(as_json: bool, quiet: bool, **filters: Any) -> None:
     """List sessions. A * marks one that is attached."""
     from dpty.console import listing
 
     listing.sessions(as_json, quiet, **filters)
+
+
+@command("dpty status\nPS1='$(dpty status) \\$ '", "status")
+@option("--json", "as_json", is_flag=True, help="Print a JSON object of counts.")
+def status_(as_json: bool) -> None:
+    """Count the sessions that need you, for a prompt or status bar.
+
+    Prints a line such as "2 waiting, 1 done", or nothing when nobody needs you.
+    """
+    from dpty.console import status
+
+    status.show(Client().status(), as_json)
 
 
 @command("dpty set work --restart always -l team=web", "set")

@@ -89,8 +89,16 @@ class Client:
         likely = checks.suggestion(reference, [name for name in names.values() if name])
         raise NotFound(f"no session {reference[:140]!r}; " + (f"did you mean {likely!r}?" if likely else "see dpty ls"))
 
-    def list(self, *, status: str | None = None, labels: Mapping[str, str] | None = None) -> builtins.list[SessionInfo]:
-        """Oldest first. Starts and changes nothing."""
+    def list(
+        self,
+        *,
+        status: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        activity: str | None = None,
+        attention: bool = False,
+    ) -> builtins.list[SessionInfo]:
+        """Oldest first. Starts and changes nothing. `attention` keeps only those that need the user."""
+        doing = activity and checks.check_choice("activity", activity, checks.ACTIVITIES)
         wanted = status and checks.check_choice("status", status, checks.STATUSES)
         found = []
         for session_id in state.session_ids(self.home):
@@ -98,10 +106,17 @@ class Client:
                 found.append(describe(self.home, session_id))
             except NotFound:
                 continue
+        found = [info for info in found if doing in (None, info.activity) and (info.attention or not attention)]
         return sorted(
             (info for info in found if wanted in (None, info.status) and (labels or {}).items() <= info.labels.items()),
             key=lambda info: info.created_at,
         )
+
+    def status(self) -> dict[str, int]:
+        """How many sessions have each value of `attention`."""
+        from dpty.store import attention
+
+        return attention.count(self.home)
 
     def latest(self) -> Session:
         """The session that a bare `dpty attach` means: the live or lost one used last, detached ones first.

@@ -187,7 +187,9 @@ class Session:
         """
         from dpty.api import asking
 
-        return asking.ask(self._files, text, timeout, self.send, on_waiting)
+        reply = asking.ask(self._files, text, timeout, self.send, on_waiting)
+        self.mark_seen()
+        return reply
 
     def transcript(self) -> Iterator[Message]:
         """Oldest first, whether the agent runs or not."""
@@ -199,7 +201,16 @@ class Session:
         """Of the latest turn. Raises Conflict if that has none."""
         from dpty.api import conversation
 
-        return conversation.last_reply(self._files)
+        reply = conversation.last_reply(self._files)
+        if reply.outcome != "unfinished" or self._files.status().activity not in ("working", "waiting"):
+            self.mark_seen()
+        return reply
+
+    def mark_seen(self) -> None:
+        """Clear its `attention`, as attaching or reading the reply does. An open request stays."""
+        from dpty.store import attention
+
+        attention.mark_seen(self._files)
 
     # Its output
 
