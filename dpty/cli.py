@@ -52,6 +52,7 @@ command = cli.declare
 @option("--size", metavar="COLSxROWS", callback=options.parse_size, help="The size until a terminal attaches.")
 @setting_options
 @option("--pipe", is_flag=True, help="Run on pipes that carry JSON lines, not on a terminal.")
+@option("--rm", is_flag=True, help="Forget the session once it has exited with status 0.")
 @argument("cmd", nargs=-1)
 def new(cmd: tuple[str, ...], detached: bool, size: tuple[int, int] | None, **settings: Any) -> int:
     """Start CMD, or your shell, in a new session and attach to it."""

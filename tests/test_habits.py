@@ -103,6 +103,38 @@ def test_a_session_can_forget_itself(dpty):
     until(lambda: dpty.sessions() == [])
 
 
+def test_a_program_is_told_the_name_that_its_session_had_when_it_started(dpty):
+    session = dpty.new("sh", "-c", 'echo "I am $DPTY_NAME."; exec cat', options=["-n", "one"], env={"DPTY_NAME": "x"})
+    dpty.wait(session, "I am one")
+    dpty("rename", session, "two words")
+    dpty("restart", session)
+    dpty.wait(session, "I am two words")
+
+
+def test_rm_forgets_only_a_success_even_with_nobody_there_and_the_keeper_away(dpty):
+    dpty.configure("keeper_idle_ms = 100")
+    os.mkfifo(dpty.project / "go")
+    dpty.new("sh", "-c", "read line < go", options=["--rm", "-n", "good"])
+    dpty.new("false", options=["--rm", "-n", "bad"])
+    dpty.new("sh", "-c", "trap 'exit 0' TERM; echo up; cat", options=["--rm", "-n", "cut"])
+    dpty.wait("cut", "up")
+    dpty("stop", "cut")
+    dpty.reach("good", status="running", keeper_pid=None)
+    (dpty.project / "go").write_text("\n")
+    until(lambda: not dpty.processes())
+    assert statuses(dpty) == {"bad": "exited", "cut": "stopped"} and len(os.listdir(dpty.folder(""))) == 2
+    assert "is taken" in dpty.error("new", "-d", "-n", "bad", "true")
+
+
+def test_rm_frees_the_name_at_once_and_gives_way_to_a_resume(dpty):
+    client = api.Client(dpty.env["DPTY_HOME"])
+    for _ in range(2):
+        assert dpty.terminal("new", "--rm", "-n", "job", "true").finish() == 0
+    session = client.get(dpty.new("sh", "-c", "test -e ran && exec cat; touch ran", options=["--rm", "-n", "again"]))
+    assert session.wait() == 0 and session.resume()
+    until(lambda: statuses(dpty) == {"again": "running"})
+
+
 @pytest.mark.parametrize("how", ["name", "prefix", "the only one"])
 def test_a_request_answered_without_its_whole_id_is_printed(dpty, how):
     session, request = hooked(dpty, command="make\nrm -r build")

@@ -122,6 +122,8 @@ def test_exit_status_and_last_output_are_kept(dpty):
     [
         (["new", "-d", "no-such-program"], 1, "command not found"),
         (["new", "-d", "echo hello"], 1, "a word of its own"),
+        (["new", "-d", "make && test"], 1, "sh -c 'make && test'"),
+        (["new", "-d", "FOO=1", "make"], 1, "-e FOO=1"),
         (["new", "-d", "./plain"], 1, "permission denied"),
         (["new", "-d", "bad-interpreter"], 1, "#! line"),
         (["new", "-d", "--pipe", "bad-interpreter"], 1, "#! line"),

@@ -52,10 +52,12 @@ class Client:
         kind: str | None = None,
         resume_cmd: str | None = None,
         pipe: bool = False,
+        rm: bool = False,
         await_terminal: bool = False,
     ) -> Session:
         """Returns once the program has been executed. It runs until it ends or is stopped, whatever
-        becomes of the caller. `env` adds to this process's environment."""
+        becomes of the caller. `env` adds to this process's environment. With `rm`, the session is forgotten once
+        it has exited with status 0."""
         from dpty.api import creation
 
         fields = check_fields(name=name, restart=restart, kind=kind, resume_cmd=resume_cmd, labels=labels)
@@ -68,6 +70,7 @@ class Client:
             env=env or {},
             size=(*checks.check_size(cols, rows), width, height),
             pipe=pipe,
+            rm=rm,
             await_terminal=await_terminal,
         )
         return Session(self.home, files.id)

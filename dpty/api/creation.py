@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dpty.api.launcher import KeeperDied, Launcher, order_for
-from dpty.errors import Conflict, InvalidInput, LaunchFailed, StorageError
+from dpty.errors import Conflict, InvalidInput, LaunchFailed, NotFound, StorageError
 from dpty.store import claim, config, events, login, state
 from dpty.store.record import Record, Status
 from dpty.store.removal import delete
@@ -29,6 +29,7 @@ def create(
     env: Mapping[str, str],
     size: Size,
     pipe: bool,
+    rm: bool,
     await_terminal: bool,
 ) -> SessionFiles:
     session_id = os.urandom(4).hex()
@@ -51,13 +52,19 @@ def create(
             created_at=created_at,
             labels={},
             pipe=pipe,
+            rm=rm,
             umask=defaults.umask(),
             erase=terminal.erase_key(0),
         )
         record = record.with_settings(fields)
         record = replace(record, restart=record.restart or defaults.policy(record, settings))
         environment = runaway.check(record, environment)
-        record, guard, lock = _register(home, record, environment, env, size)
+        try:
+            record, guard, lock = _register(home, record, environment, env, size)
+        except Conflict:
+            if not _free_name(home, record.name):
+                raise
+            record, guard, lock = _register(home, record, environment, env, size)
         files = SessionFiles(home, session_id)
         with guard:
             try:
@@ -70,6 +77,19 @@ def create(
             finally:
                 os.close(lock)
     return files
+
+
+def _free_name(home: str, name: str) -> bool:
+    """A session made with `rm` lingers for a moment after its exit, and a script may want its name again at once."""
+    from dpty.api import stopping
+
+    try:
+        for files in [SessionFiles(home, each) for each, its_name in state.names(home).items() if its_name == name]:
+            is_spent = files.record().rm and files.status().exit_code == 0
+            return is_spent and stopping.forget(home, files.id, only=["exited"])
+    except NotFound:
+        pass
+    return True
 
 
 def _register(
