@@ -1,4 +1,4 @@
-"""What people see: the table, the picker, help, man pages and completion."""
+"""What people see: the table, help, man pages and completion."""
 
 import runpy
 import shutil
@@ -10,11 +10,10 @@ from wcwidth import wcswidth
 
 from dpty import __version__
 from dpty.cli import cli
-from tests.support.driver import DETACH, until
+from tests.support.driver import until
 from tests.support.xterm import require
 
 ROOT = Path(__file__).parents[1]
-WAITING = r"printf '\033]7501;state=blocked\033\\'; echo needs you; exec cat"
 
 
 @pytest.mark.parametrize("columns", [40, 80, 200])
@@ -37,49 +36,6 @@ def test_logs_on_a_terminal_ends_its_last_line(dpty):
         terminal = dpty.terminal("logs", session, *flags)
         terminal.finish()
         assert (terminal.received, dpty("logs", session, *flags)) == (b"unfinished\r\n", "unfinished")
-
-
-def test_the_picker_puts_waiting_first_filters_previews_and_returns_after_a_detach(dpty):
-    dpty.wait(dpty.new("sh", "-c", WAITING, options=["-n", "agent"]), "--activity", "waiting")
-    dpty.shell("-n", "漢字-shell")
-    picker = dpty.terminal()
-    picker.see("needs you")
-    assert picker.lines()[2].startswith(">") and "agent" in picker.lines()[2]
-    picker.type("漢")
-    picker.see("ready$")
-    assert "agent" not in "".join(picker.lines())
-    dpty("send", "漢字-shell", "echo live$?")
-    picker.see("live0")
-    picker.type("\r")
-    dpty.reach("漢字-shell", attached=True)
-    picker.type(DETACH)
-    picker.expect("detached from(.|\n)*Enter attach")
-    picker.type(b"\x1b")
-    assert picker.finish() == 0
-
-
-def test_the_picker_creates_stops_resumes_and_forgets(dpty):
-    picker = dpty.terminal()
-    picker.see("No sessions")
-    picker.type("fresh\x0e")
-    picker.expect(r"ready\$")
-    picker.type(DETACH)
-    picker.expect("detached from(.|\n)*Enter attach")
-    picker.type("\x0b")
-    picker.see("Stop fresh? y/n")
-    picker.type("n")
-    picker.see("Enter attach")
-    assert dpty.info("fresh")["status"] == "running"
-    for keys, shown in (
-        ("\x0by", "stopped"),
-        ("\x12", "running"),
-        ("\x18y", "still running"),
-        ("\x0by", "stopped"),
-        ("\x18y", "No sessions"),
-    ):
-        picker.type(keys)
-        picker.see(shown)
-    assert dpty.sessions() == []
 
 
 def test_every_command_has_help_with_an_example(dpty):

@@ -9,32 +9,30 @@ from typing import TYPE_CHECKING
 
 from dpty.api.results import Request, SessionInfo
 from dpty.checks import visible
+from dpty.console.cells import fit, width
 from dpty.store.events import Event
 
 if TYPE_CHECKING:
     from dpty.api.history import Command
 
 _GAP = 2
-_COLOURS = {"running": "32", "working": "36", "waiting": "1;33", "lost": "35", "restart-loop": "31", "idle": "32"}
-_NARROWEST = {"NAME": 14, "KIND": 8, "DIRECTORY": 12, "DOING": 12, "SUMMARY": 20}
-
-
-def width(text: str) -> int:
-    if text.isascii():
-        return len(text)
-    from wcwidth import wcswidth  # slow to import, and most tables are ASCII
-
-    return max(0, int(wcswidth(text)))
-
-
-def fit(text: str, columns: int, *, keep_end: bool = False) -> str:
-    """Exactly this wide."""
-    if width(text) > columns:
-        text = text[-2 * columns :] if keep_end else text[: 2 * columns]
-        while text and width(text) > columns - 1:
-            text = text[1:] if keep_end else text[:-1]
-        text = f"…{text}" if keep_end else f"{text}…"
-    return text + " " * (columns - width(text))
+_COLOURS = {
+    **dict.fromkeys(("running", "idle"), "32"),
+    **dict.fromkeys(("waiting", "interrupted"), "1;33"),
+    **dict.fromkeys(("failed", "restart-loop"), "31"),
+    "working": "36",
+    "done": "1;32",
+    "lost": "35",
+    "hibernating": "34",
+}
+_TAILS = {"NAME": 0.5, "DIRECTORY": 1.0}  # names often differ only at their ends
+_ALL = 10_000
+# Who gets the terminal's columns, first to last. A heading is left out unless its first claim is met in full.
+_CLAIMS = (
+    *(("STATUS", _ALL), ("NAME", 8), ("FOR", _ALL), ("NAME", 16), ("DIRECTORY", 10), ("NAME", 26), ("DIRECTORY", 20)),
+    *(("DOING", 12), ("NAME", 32), ("KIND", 8), ("DOING", 24), ("DIRECTORY", 28), ("ID", _ALL), ("NAME", 48)),
+    *(("DOING", 48), ("DIRECTORY", 60), ("KIND", 20), ("NAME", _ALL), ("DIRECTORY", _ALL), ("DOING", _ALL)),
+)
 
 
 def session_cells(info: SessionInfo) -> dict[str, str]:
@@ -47,22 +45,36 @@ def session_cells(info: SessionInfo) -> dict[str, str]:
         "ID": info.id,
         "NAME": info.name,
         "KIND": info.kind,
-        "STATUS": info.status
-        + (f" {info.exit_code}" if info.status == "exited" and info.exit_code else "")
-        + "*" * info.attached,
+        "STATUS": info.status + _code(info) + "*" * info.attached,
         "ACTIVITY": info.activity or "",
-        "AGE": _age(info.created_at),
+        "ATTENTION": info.attention or "",
+        "FOR": age(info.activity_since or info.created_at),
         "DIRECTORY": "~" + info.cwd.removeprefix(home) if is_at_home else info.cwd,
         "DOING": f"! {trouble}" if trouble else " · ".join(filter(None, captions)) or command,
     }
 
 
 def sessions(infos: list[SessionInfo], columns: int | None, colour: bool) -> str:
-    """With no `columns`, nothing is cut."""
-    rows = [session_cells(info) for info in infos]
-    if not any(row["ACTIVITY"] for row in rows):
-        rows = [{heading: cell for heading, cell in row.items() if heading != "ACTIVITY"} for row in rows]
-    return _render(rows, columns, colour, ("AGE", "DIRECTORY", "DOING", "ID", "KIND"))
+    """With no `columns`, nothing is cut or folded together."""
+    rows = [_folded(info) if columns else session_cells(info) for info in infos]
+    unused = [heading for heading in ("ACTIVITY", "ATTENTION") if not any(row.get(heading) for row in rows)]
+    return _render([{key: cell for key, cell in row.items() if key not in unused} for row in rows], columns, colour)
+
+
+def _folded(info: SessionInfo) -> dict[str, str]:
+    """One word for status, activity and attention: whichever says most."""
+    cells = session_cells(info) | {"ACTIVITY": "", "ATTENTION": ""}
+    if info.status in ("exited", "stopped", "restart-loop"):
+        word = "failed" if info.attention == "failed" and info.status == "exited" else info.status
+    else:
+        word = (info.attention != "request" and info.attention) or info.activity or info.status
+        if info.status not in ("running", word):
+            cells["DOING"] = f"{info.status} · {cells['DOING']}"
+    return cells | {"STATUS": word + _code(info) + "*" * info.attached + "!" * bool(info.problem)}
+
+
+def _code(info: SessionInfo) -> str:
+    return f" {info.exit_code}" if info.status == "exited" and info.exit_code else ""
 
 
 def requests(found: list[Request], names: dict[str, str | None]) -> str:
@@ -76,7 +88,7 @@ def requests(found: list[Request], names: dict[str, str | None]) -> str:
         }
         for request in found
     ]
-    return _render(rows, None, False, ())
+    return _render(rows, None, False)
 
 
 def history(commands: list[Command], names: dict[str, str | None]) -> str:
@@ -91,7 +103,7 @@ def history(commands: list[Command], names: dict[str, str | None]) -> str:
         }
         for each in commands
     ]
-    return _render(rows, None, False, ())
+    return _render(rows, None, False)
 
 
 def event(happened: Event) -> str:
@@ -106,7 +118,7 @@ def one_line(text: str) -> str:
     return text.replace("\n", "⏎")
 
 
-def _render(rows: list[dict[str, str]], columns: int | None, colour: bool, expendable: tuple[str, ...]) -> str:
+def _render(rows: list[dict[str, str]], columns: int | None, colour: bool) -> str:
     if not rows:
         return ""
     rows = [
@@ -115,30 +127,30 @@ def _render(rows: list[dict[str, str]], columns: int | None, colour: bool, expen
     ]
     widths = {heading: max(width(row[heading]) for row in rows) for heading in rows[0]}
     if columns:
-        widths = _shrink(widths, columns, expendable)
+        widths = _share_out(widths, columns)
     lines = []
     for row in rows:
-        cells = {heading: fit(row[heading], most, keep_end=heading == "DIRECTORY") for heading, most in widths.items()}
-        for heading in ("STATUS", "ACTIVITY") if colour else ():
-            if code := _COLOURS.get(row.get(heading, "").rstrip("*")):
-                cells[heading] = f"\x1b[{code}m{cells[heading]}\x1b[m"
+        cells = {heading: fit(row[heading], most, tail=_TAILS.get(heading, 0)) for heading, most in widths.items()}
+        if colour and (code := _COLOURS.get(row["STATUS"].partition(" ")[0].rstrip("*!"))):
+            cells["STATUS"] = f"\x1b[{code}m{cells['STATUS']}\x1b[m"
         line = (" " * _GAP).join(cells.values()).rstrip()
         lines.append(f"\x1b[1m{line}\x1b[m\n" if colour and row is rows[0] else line + "\n")
     return "".join(lines)
 
 
-def _shrink(widths: dict[str, int], columns: int, expendable: tuple[str, ...]) -> dict[str, int]:
-    """Drop columns until the rest fit at their narrowest, then share out what is left."""
-    fitted = {heading: min(most, _NARROWEST.get(heading, most)) for heading, most in widths.items()}
-    for heading in expendable:
-        if sum(fitted.values()) + _GAP * (len(fitted) - 1) > columns:
-            del fitted[heading]
-    spare = columns - sum(fitted.values()) - _GAP * (len(fitted) - 1)
-    while spare > 0 and (wanting := [heading for heading in fitted if fitted[heading] < widths[heading]]):
-        for heading in wanting[:spare]:
-            fitted[heading] += 1
-            spare -= 1
-    return fitted
+def _share_out(widths: dict[str, int], columns: int) -> dict[str, int]:
+    given: dict[str, int] = {}
+    left_out, spare = set(), columns + _GAP
+    for heading, claim in _CLAIMS:
+        wanted = min(claim, widths[heading])
+        if heading in given:
+            more = max(0, min(wanted - given[heading], spare))
+            given[heading], spare = given[heading] + more, spare - more
+        elif heading not in left_out and (wanted + _GAP <= spare or heading in ("STATUS", "NAME")):
+            given[heading], spare = wanted, spare - wanted - _GAP
+        else:
+            left_out.add(heading)
+    return {heading: given[heading] for heading in widths if heading in given}
 
 
 def _seconds(timestamp: str) -> float | None:
@@ -153,8 +165,10 @@ def _local(timestamp: str | None) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds)) if seconds else ""
 
 
-def _age(timestamp: str) -> str:
-    seconds = int(time.time() - (_seconds(timestamp) or time.time()))
+def age(timestamp: str | None) -> str:
+    if not (then := _seconds(timestamp or "")):
+        return ""
+    seconds = int(time.time() - then)
     for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
         if seconds >= size:
             return f"{seconds // size}{unit}"
