@@ -438,6 +438,16 @@ def deny(request: str | None, why: str | None) -> None:
     listing.answered("denied", Client().deny(request, why))
 
 
+@command("claude mcp add --scope user dpty -- dpty mcp")
+def mcp() -> None:
+    """Serve sessions to an agent, as an MCP server on stdio."""
+    try:
+        from dpty.console.mcp import server
+    except ImportError as error:
+        raise DptyError(f"the MCP SDK is missing or too old ({error.name}); run pip install 'dpty[mcp]'") from None
+    server.serve()
+
+
 @command("dpty install", "install")
 def install_() -> None:
     """Resume lost sessions at boot or login. Uses systemd or launchd."""
