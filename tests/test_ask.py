@@ -200,3 +200,17 @@ def test_steps_add_up_to_the_latest_turn(story, expected):
     words = (word.partition(":") for word in story.split())
     turn = turns.latest(Step(kind=Kind[kind], time=time.time(), text=text) for kind, _, text in words)
     assert (turn.opening.text, turn.reply, turn.outcome) == expected
+
+
+@pytest.mark.parametrize(
+    ("asked", "recorded", "expected"),
+    [
+        ("a\tb\n", "a    b", True),
+        ("describe /tmp/a.png", "describe [Image #1]", True),
+        ("/review now", "Review the changes now", True),
+        ("/etc/hosts is what?", "someone else's", False),
+        ("say:one", "say:two", False),
+    ],
+)
+def test_a_prompt_is_known_in_the_record(asked, recorded, expected):
+    assert turns.is_record_of(asked, recorded) is expected

@@ -145,7 +145,7 @@ class _Question:
 
     @property
     def _is_command(self) -> bool:
-        return self._text.startswith(("/", "!"))
+        return turns.is_command(self._text)
 
     def _advance(self, turn: Turn | None, steps: list[Step]) -> Turn | None:
         """Our turn begins with our own words. Whatever comes before them is someone else's."""

@@ -87,9 +87,14 @@ def latest(steps: Iterable[Step], turn: Turn | None = None) -> Turn | None:
     return turn
 
 
+def is_command(prompt: str) -> bool:
+    """A slash command or a shell escape, and not a prompt that begins with a path."""
+    return bool(re.match(r"!|/[\w:-]+(\s|$)", prompt))
+
+
 def is_record_of(asked: str, recorded: str) -> bool:
     """Agents trim a prompt, respace it, and put a tag in place of an image's path. Some expand a slash command."""
-    if asked.startswith("/") and not recorded.startswith("/"):
+    if is_command(asked) and not is_command(recorded):
         return True
     wanted, pieces = _squeezed(asked), re.split(_IMAGE, recorded)
     return wanted in _squeezed(recorded) or (len(pieces) > 1 and all(_squeezed(each) in wanted for each in pieces))
