@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 from itertools import pairwise
 
 from dpty.errors import LaunchFailed
@@ -32,8 +33,15 @@ def locate(argv: list[str], cwd: str, env: dict[str, str]) -> str:
             return path
     if files:
         raise LaunchFailed(f"cannot execute {files[0]}: permission denied; try chmod +x")
-    mend = "give each argument as a word of its own" if " " in name else "install it, or check its name and PATH"
-    raise LaunchFailed(f"command not found: {name!r}; {mend}")
+    raise LaunchFailed(f"command not found: {name!r}; {_mend(name)}")
+
+
+def _mend(name: str) -> str:
+    if re.fullmatch(r"[A-Za-z_]\w*=[^\s;&|]*", name):
+        return f"set a variable with -e {shlex.quote(name)}, before the command"
+    if re.search(r"[\s;&|<>$*]", name):
+        return f"give each argument as a word of its own, or run it as sh -c {shlex.quote(name)}"
+    return "install it, or check its name and PATH"
 
 
 def lasting(path: str, env: dict[str, str]) -> str:
