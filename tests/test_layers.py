@@ -13,7 +13,7 @@ from tests.support.driver import python
 
 PACKAGE = Path(dpty.__file__).parent
 BASE = {"protocol", "messages", "errors", "limits", "checks", "values"}
-BELOW_STORE = {"agents", "screen", "system", *BASE}
+BELOW_STORE = {"shells", "agents", "screen", "system", *BASE}
 MAY_IMPORT = {
     "__main__": {"cli", "console", "store", *BELOW_STORE},
     "cli": {"console", "api", "store", *BELOW_STORE},
@@ -24,6 +24,7 @@ MAY_IMPORT = {
     "store": BELOW_STORE,
     "agents": {"system", *BASE},
     "screen": {"system", *BASE},
+    "shells": {"system", *BASE},
     "system": BASE,
     **dict.fromkeys(BASE, BASE),
 }
