@@ -72,7 +72,7 @@ class Hibernation:
     def review(self, status: Status) -> None:
         """Start or stop the clock."""
         seconds = self._ledger.setting("hibernate_after_ms") / 1000
-        if not (seconds and status.activity == "idle" and not status.attached):
+        if not (seconds and self._mode.activity.now and status.activity == "idle" and not status.attached):
             self._due_at = None
             self.timer.cancel()
         elif not self.timer.is_set:
