@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from dpty.errors import DptyError
-from dpty.store import events, state
+from dpty.store import attention, events
 from dpty.store.config import Config
 from dpty.store.record import Status
 from dpty.values import Frozen
@@ -76,7 +76,7 @@ class _Lookout:
     def _run(self, began: str) -> None:
         time.sleep(_PAINT_SECONDS)
         with contextlib.suppress(OSError, DptyError), contextlib.closing(events.Listener(self._home)) as listener:
-            found = state.statuses(self._home).items()
+            found = attention.needy(self._home).items()
             self._news.pass_over({key: each for key, each in found if _latest_change(each) < began})
             while True:
                 self._look()
@@ -85,7 +85,7 @@ class _Lookout:
                 time.sleep(_SETTLE_SECONDS if self._news.pending else _GATHER_SECONDS)
 
     def _look(self) -> None:
-        audience, statuses = self.audience, state.statuses(self._home)
+        audience, statuses = self.audience, attention.needy(self._home)
         in_view = {key: each for key, each in statuses.items() if not audience or key == audience.session_id}
         self._news.pass_over(in_view)
         if (due := self._news.due(statuses)) and audience and (alert := self._alert(due, statuses, audience.settings)):
@@ -97,13 +97,13 @@ class _Lookout:
         from dpty.screen.notifications import BELL, notification
 
         bell, texts = b"", []
-        for session_id, attention, _, summary in due:
+        for session_id, kind, _, summary in due:
             with contextlib.suppress(DptyError):
                 info, requests = describe(self._home, session_id), statuses[session_id].requests
                 style, asked = settings.get(info.kind, "alerts"), summary or (requests and requests[0]["summary"])
                 bell = bell if style == "none" else BELL
                 if style == "notify":
-                    texts.append(f"{info.name} asks: {asked}" if asked else f"{info.name} {_WORDS[attention]}")
+                    texts.append(f"{info.name} asks: {asked}" if asked else f"{info.name} {_WORDS[kind]}")
         if len(texts) > _MOST_AT_ONCE:
             texts[_MOST_AT_ONCE - 1 :] = [f"{len(texts) - _MOST_AT_ONCE + 1} more need you"]
         return bell + b"".join(notification(text, os.environ) for text in texts)

@@ -12,8 +12,20 @@ from dpty.store.timestamps import timestamp
 KINDS = ("request", "done", "interrupted", "failed")
 
 
+def needy(home: str) -> dict[str, Status]:
+    """By id. Most sessions are plainly calm, and parsing their statuses would be most of the work."""
+    found = state.statuses(home, _may_be_needy)
+    return {session_id: status for session_id, status in found.items() if status.attention}
+
+
+def _may_be_needy(files: state.SessionFiles) -> bool:
+    text = files.folder.read(state.STATUS)
+    is_calm = b'"unseen": null' in text and b'"requests": []' in text and b'"waiting"' not in text
+    return not is_calm or files.has_unfinished_turn()
+
+
 def count(home: str) -> dict[str, int]:
-    found = [status.attention for status in state.statuses(home).values()]
+    found = [status.attention for status in needy(home).values()]
     return {kind: found.count(kind) for kind in KINDS}
 
 

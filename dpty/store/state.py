@@ -20,6 +20,10 @@ from dpty.store.timestamps import timestamp
 from dpty.system.folder import Folder
 from dpty.values import replace
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 RECORD, STATUS, TOKEN, LOCK = "record.toml", "status.json", "token", "lock"
 ENVIRONMENT, TYPED_ENVIRONMENT, PROGRAM = "environment", "agent-environment", "program"
 TURN, SEEN = "turn", "seen"
@@ -55,12 +59,15 @@ def names(home: str) -> dict[str, str | None]:
     return found
 
 
-def statuses(home: str) -> dict[str, Status]:
+def statuses(home: str, is_wanted: Callable[[SessionFiles], bool] | None = None) -> dict[str, Status]:
     """By id, leaving out any that cannot be read: one damaged session must not hide another."""
-    found = {}
-    for session_id in session_ids(home):
+    found, ids = {}, session_ids(home)
+    parent = keepers(home) if ids else None
+    for session_id in ids:
         try:
-            found[session_id] = SessionFiles(home, session_id).status()
+            files = SessionFiles(home, session_id, Folder(session_id, parent=parent))
+            if not is_wanted or is_wanted(files):
+                found[session_id] = files.status()
         except (OSError, NotFound, StorageError):
             continue
     return found
