@@ -17,6 +17,7 @@ from dpty.store.record import EARLIER_CONVERSATIONS, Record, dump_record, load_r
 from dpty.values import replace
 from tests.support.driver import until
 from tests.test_real_agents import hear, history, kill, say, type_into_shell
+from tests.test_requests import parked
 
 AGY = 'test -e ~/offline && exit 1; echo "agent $* as ${ACCOUNT:-me}"; read line'
 
@@ -135,6 +136,19 @@ def test_a_typed_agent_that_fails_at_boot_stays_recoverable(dpty):
     dpty.wait(session, "agent --conversation abc")
 
 
+def test_an_agent_that_fails_at_boot_stays_lost_and_is_not_forgotten(dpty):
+    dpty.script("agy", AGY)
+    session = dpty.new("agy")
+    dpty("tag-agent", session, "abc")
+    (dpty.home / "offline").touch()
+    reboot(dpty)
+    assert "status 1" in dpty.reach(session, status="lost", agent_session_id="abc")["notice"]
+    dpty("forget", "--ended")
+    (dpty.home / "offline").unlink()
+    dpty("resume", "--all")
+    dpty.wait(session, "agent --conversation abc")
+
+
 def test_a_suspended_agent_returns_and_its_variables_stay_its_own(dpty):
     session = typed_agy(dpty, "ACCOUNT=work agy")
     dpty("send", session, "-k", "ctrl-z")
@@ -195,8 +209,35 @@ def test_claude_returns_from_under_a_wrapper_that_moves_its_storage(dpty, sandbo
     assert history(sandbox, "two") == ["say:one", "heard:one", "say:two"]
 
 
+@pytest.mark.parametrize(
+    "line",
+    ["env CLAUDE_CONFIG_DIR={} claude", "copilot --config-dir {} -i", "env OPENCODE_DB={}/a.db opencode --prompt"],
+)
+def test_an_agent_with_its_storage_elsewhere_resumes_without_its_prompt(dpty, sandbox, line):
+    (elsewhere := dpty.home / "elsewhere").mkdir()
+    shutil.copy(dpty.home / ".claude.json", elsewhere)
+    shutil.copy(dpty.home / ".copilot/config.json", elsewhere)
+    session = dpty.new(*line.format(elsewhere).split(), "say:one")
+    hear(dpty, session, "one")
+    reboot(dpty)
+    until(lambda: "heard:one" in dpty("screen", session))
+    say(dpty, session, "two")
+    assert history(sandbox, "two") == ["say:one", "heard:one", "say:two"]
+
+
+def test_grok_loads_the_conversation_that_it_is_given(dpty, sandbox):
+    first = dpty.new("grok", "say:one")
+    hear(dpty, first, "one")
+    conversation = dpty.info(first)["agent_session_id"]
+    dpty("stop", first)
+    session = dpty.new("grok", "--load", conversation)
+    say(dpty, session, "two")
+    assert history(sandbox, "two") == ["say:one", "heard:one", "say:two"]
+    assert dpty.info(session)["agent_session_id"] == conversation
+
+
 def test_a_claude_moved_to_the_background_is_followed(dpty, sandbox):
-    session = dpty.new("claude")
+    session = dpty.new("claude", "--permission-mode", "manual")
     dpty.wait(session, "--activity", "idle")
     dpty("restart", session)
     assert "no saved messages" in dpty.info(session)["notice"]
@@ -208,6 +249,10 @@ def test_a_claude_moved_to_the_background_is_followed(dpty, sandbox):
     until(lambda: "for agents" in dpty("screen", session))
     say(dpty, session, "two")
     until(lambda: dpty.info(session)["agent_session_id"] != first)
+    dpty("send", session, "touch:asked")
+    dpty("approve", parked(dpty, "asked")["id"])
+    until((dpty.project / "asked").exists)
+    dpty.wait(session, "--activity", "idle")
     kill(dpty, session)
     say(dpty, session, "three")
     reboot(dpty)
