@@ -72,7 +72,8 @@ def stop(files: SessionFiles, timeout: float, *, everything: bool) -> list[Lefto
         end_keeper(files, timeout)
         status = files.stored_status()
         if now.state == "lost" or status.state in ("running", "hibernating"):
-            files.save_status(replace(status, state="stopped", stopping=False), sync=True)
+            stopped = replace(status, state="stopped", stopping=False, activity_since=events.timestamp(time.time()))
+            files.save_status(stopped, sync=True)
             events.append(files, "stopped", "dpty stop")
         return clear_up(files, timeout, everything=everything)
 
