@@ -1,15 +1,21 @@
 """What people see: the table, help, man pages and completion."""
 
+import re
 import runpy
 import shutil
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
 from wcwidth import wcswidth
 
 from dpty import __version__
+from dpty.api.results import describe
 from dpty.cli import cli
+from dpty.console import table
+from dpty.store.events import timestamp
+from dpty.values import replace
 from tests.support.driver import until
 from tests.support.xterm import require
 
@@ -28,6 +34,36 @@ def test_the_table_fits_the_terminal_and_lines_up(dpty, columns):
     assert {wcswidth(row.partition("running")[0]) for row in rows} == {heading.index("STATUS")}
     assert "\x1b" not in dpty("ls")
     dpty.terminal("ls").expect(rb"\x1b\[32mrunning")
+
+
+def test_eighty_columns_keep_name_state_time_and_directory_before_the_id(dpty):
+    (folder := dpty.home / "src/billing/reports").mkdir(parents=True)
+    for year in (2026, 2027):
+        dpty.new("sleep", "600", options=["-n", f"billing-reconciliation-for-the-year-{year}", "-C", folder])
+    terminal = dpty.terminal("ls")
+    terminal.finish()
+    heading, *rows = terminal.lines()[:3]
+    assert heading.split() == ["NAME", "STATUS", "FOR", "DIRECTORY", "DOING"]
+    for year, row in zip((2026, 2027), rows, strict=True):
+        assert re.fullmatch(rf"billing-\S*…\S*-{year} +running +\d+s +\S*/billing/reports +sleep 600", row)
+
+
+@pytest.mark.parametrize(
+    ("fields", "word", "doing"),
+    [
+        ({"activity": "waiting", "attention": "request", "attached": True}, "waiting*", "claude"),
+        ({"activity": "idle", "attention": "done"}, "done", "claude"),
+        ({"status": "lost", "attention": "interrupted"}, "interrupted", "lost · claude"),
+        ({"status": "exited", "exit_code": 3, "attention": "failed"}, "failed 3", "claude"),
+        ({"status": "hibernating"}, "hibernating", "claude"),
+        ({"problem": "disk full"}, "running!", "! disk full"),
+    ],
+)
+def test_a_terminal_gets_one_word_for_a_state_and_the_time_in_it(tmp_path, fields, word, doing):
+    (tmp_path / "keepers/0a1b2c3d").mkdir(parents=True, mode=0o700)
+    plain = {"status": "running", "command": ["claude"], "cwd": "/", "problem": None, "created_at": timestamp(1)}
+    info = replace(describe(str(tmp_path), "0a1b2c3d"), **plain | fields, activity_since=timestamp(time.time() - 310))
+    assert re.split("  +", table.sessions([info], 200, False).splitlines()[1])[3:] == [word, "5m", "/", doing]
 
 
 def test_logs_on_a_terminal_ends_its_last_line(dpty):
