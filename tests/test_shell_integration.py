@@ -78,6 +78,7 @@ def test_a_users_hooks_see_what_they_would_without(dpty, name):
         ("PROMPT_COMMAND+='; echo new'", "old\nnew"),
         ("PROMPT_COMMAND+=('echo new')", "old\nnew"),
         ("PROMPT_COMMAND=${PROMPT_COMMAND/old/new}", "new"),
+        ('PROMPT_COMMAND=("echo new" "${PROMPT_COMMAND[@]}")', "new\nold"),
         (". ~/.bashrc", "old"),
     ],
 )
@@ -101,8 +102,17 @@ def test_zsh_hooks_are_no_part_of_the_output(dpty):
     assert len(shell.history()) == 4
 
 
+@pytest.mark.parametrize("name", ["bash", "zsh"])
+def test_tracing_shows_only_the_users_commands(dpty, name):
+    shell = Shell(dpty, name)
+    shell.run("set -x")
+    assert re.fullmatch(r"\+.* echo hi\nhi\n", shell.run("echo hi"))
+    shell.type("")
+    assert shell.screen().count("+") == 1
+
+
 def test_bash_without_ps0_is_followed_by_a_trap(dpty):
-    """As 3.2 is, which no registry has: this is its part of the script, run by a newer bash."""
+    """The part of the script that is for 3.2, run by a newer bash."""
     shell = Shell(
         dpty,
         "bash4",
@@ -164,6 +174,21 @@ def test_prompts_are_marked_and_the_marks_survive_an_attach(dpty):
         assert found == [y for y, line in enumerate(shown) if line.startswith("ready$")] and len(found) >= 5
         terminal.detach()
         dpty("restart", shell.id)
+
+
+def test_the_shell_that_follows_a_resumed_agent_has_the_integration(dpty):
+    dpty.script("claude", "echo agent; read line")
+    shell = Shell(dpty, "bash")
+    shell.run("true")
+    dpty("send", shell.id, "claude")
+    dpty.reach(shell.id, kind="claude", activity=None)
+    dpty.power_cut()
+    assert "was running" not in dpty("resume", "--all")
+    dpty.wait(shell.id, r"(?m)^agent")
+    assert "running a command" in dpty.error("run", shell.id, "true", status=125)
+    dpty("send", shell.id, "-k", "enter")
+    dpty.reach(shell.id, activity="idle")
+    assert shell.run("echo back") == "back\n"
 
 
 def test_a_running_shell_needs_none_of_our_files(dpty):

@@ -4,7 +4,7 @@
 
 __dpty_more=0 __dpty_next=0 __dpty_armed=0 __dpty_before= __dpty_none=()
 __dpty_version=$((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1]))
-# Each hook runs with its output discarded. That hides it from `set -x`, from DEBUG traps that print, and from bash-preexec.
+# Each hook runs with its output discarded, which hides it from `set -x`, DEBUG traps that print, and bash-preexec.
 __dpty_once='{ __dpty_install; } &>/dev/null'
 ((__dpty_version >= 404)) || __dpty_once='{ __dpty_install "$(trap -p DEBUG)"; } &>/dev/null'
 
@@ -72,31 +72,40 @@ __dpty_take() {
     __dpty_say $answer >/dev/tty
 }
 
-# From 5.1 each element of PROMPT_COMMAND starts with the command's own $?, PIPESTATUS and $_, so ours can run before
-# the user's unnoticed. But people and add-ons take the first element for the whole. So that holds their hooks' text, in
-# a function that is never called; the second is ours; and any change in the first is carried over to the third.
-__dpty_head=$'__dpty_unused() { :\n' __dpty_tail=$'\n: dpty; }'
+# Runs last, but holds no command, so that a DEBUG trap cannot take it for the user's next one.
+__dpty_note='{ __dpty_unused() { :; }; } 2>&$((__dpty_next = ${HISTCMD:-0}, __dpty_armed = 1, 2))'
 
-__dpty_carry_over() {
-    local hooks=${PROMPT_COMMAND[0]-}
-    [[ $hooks != "$__dpty_head${PROMPT_COMMAND[2]-}$__dpty_tail" ]] || return 0
-    hooks=${hooks//"$__dpty_head"} hooks=${hooks//"$__dpty_tail"}
-    PROMPT_COMMAND[0]=$__dpty_head${hooks:-:}$__dpty_tail PROMPT_COMMAND[2]=${hooks:-:}
+# From 5.1 each element of PROMPT_COMMAND starts with the command's own $?, PIPESTATUS and $_, so ours can run before
+# the user's unnoticed. But people and add-ons read and assign the first element as if it were the whole. So their first
+# stays there, in a function that is never called; ours is second; and a copy of theirs, which does run, is third.
+__dpty_ours='{ __dpty_prompt && :; __dpty_arrange; } &>/dev/null' __dpty_first=
+__dpty_head='__dpty_unused() { :;' __dpty_tail=$'\n: dpty; }'
+
+__dpty_arrange() {
+    [[ ${PROMPT_COMMAND[0]-} != "$__dpty_first" || ${PROMPT_COMMAND[1]-} != "$__dpty_ours" ]] || return 0
+    local hook previous= theirs=()
+    for hook in "${PROMPT_COMMAND[@]}"; do
+        if [[ $hook && $hook != "$__dpty_ours" && $previous != "$__dpty_ours" && $hook != "$__dpty_note" ]]; then
+            hook=${hook//"$__dpty_head"} hook=${hook//";$__dpty_tail"} theirs+=("${hook//"$__dpty_tail"}")
+        fi
+        previous=$hook
+    done
+    hook=${theirs[0]:-'{ :; } &>/dev/null'} theirs[0]=$hook
+    [[ $hook != *[[:alnum:]_] ]] || hook+=';'  # direnv looks for its own between semicolons
+    __dpty_first=$__dpty_head$hook$__dpty_tail
+    PROMPT_COMMAND=("$__dpty_first" "$__dpty_ours" "${theirs[@]}" "$__dpty_note")
 }
 
 # At the first prompt, when add-ons have made their own arrangements and the history has been read.
 __dpty_install() {
     local hooks=${PROMPT_COMMAND-} map
-    # Runs last, but holds no command, so that a DEBUG trap cannot take it for the user's next one.
-    local note='{ __dpty_unused() { :; }; } 2>&$((__dpty_next = ${HISTCMD:-0}, __dpty_armed = 1, 2))'
     hooks=${hooks%$'\n'"$__dpty_once"} hooks=${hooks//"$__dpty_once"/:}
     [[ ! -s $__dpty_folder/recall ]] || builtin history -r "$__dpty_folder/recall"
     if ((__dpty_version >= 501)); then
-        PROMPT_COMMAND[0]=${hooks:-:}
-        PROMPT_COMMAND=("$__dpty_head${hooks:-:}$__dpty_tail" '{ __dpty_prompt && :; __dpty_carry_over; } &>/dev/null'
-            "${PROMPT_COMMAND[@]}" "$note")
+        PROMPT_COMMAND[0]=$hooks
+        __dpty_arrange
     else
-        PROMPT_COMMAND=$'{ __dpty_prompt "$_" && : "$_"; } &>/dev/null\n'$hooks$'\n'$note
+        PROMPT_COMMAND=$'{ __dpty_prompt "$_" && : "$_"; } &>/dev/null\n'$hooks$'\n'$__dpty_note
         builtin export -n PROMPT_COMMAND
     fi
     if ((__dpty_version >= 404)); then

@@ -1,5 +1,6 @@
 # dpty's marks for zsh. marks.py says what they mean.
 # launch.py sets __dpty_mark, __dpty_count and __dpty_folder above this, and reads the user's own .zshenv below it.
+# Each hook begins by turning xtrace off for itself.
 
 typeset -gi __dpty_installed=0 __dpty_owed=1 __dpty_hidden=0 __dpty_had_file=0
 
@@ -12,7 +13,7 @@ __dpty_say() {
 }
 
 __dpty_prompt() {
-    local code=$?
+    { local code=$?; builtin set +x } 2>/dev/null
     emulate -L zsh
     zle && return  # themes call the hooks again to redraw
     ((__dpty_installed++)) || __dpty_install
@@ -39,6 +40,7 @@ __dpty_prompt() {
 }
 
 __dpty_start() {
+    { builtin set +x } 2>/dev/null
     local line=$1
     [[ -o hist_ignore_space && $1 == ' '* ]] && line=
     [[ -o hist_no_store && $1 == (history|r|fc\ -l)(|\ *) ]] && line=
@@ -48,7 +50,7 @@ __dpty_start() {
     [[ $HISTFILE == /dev/null || ($__dpty_had_file == 1 && -z $HISTFILE) ]] && line=
     __dpty_say 'start;0;0;exact' "$line" $'\e]133;C\e\\'
     __dpty_owed=1
-    builtin sched +0 __dpty_rescue 2>/dev/null
+    builtin sched +0 "$__dpty_rescue" 2>/dev/null
     # zsh prints this, and a row of spaces, before it calls any hook.
     typeset -g __dpty_eol=$'%{\e]'"$__dpty_mark;$__dpty_count;end;"$'\e\\%}'
     typeset -g PROMPT_EOL_MARK=$__dpty_eol${PROMPT_EOL_MARK-%B%S%#%s%b}
@@ -56,6 +58,7 @@ __dpty_start() {
 
 # The key that `dpty run` presses.
 __dpty_take() {
+    { builtin set +x } 2>/dev/null
     local line quoted file=$__dpty_folder/line
     if [[ -z $PREBUFFER$BUFFER && -r $file ]] && { IFS= builtin read -r line; IFS= builtin read -r quoted; } <"$file"; then
         [[ -o correct || -o correct_all ]] && line=$quoted  # or it might stop to ask about spelling
@@ -78,7 +81,6 @@ __dpty_install() {
 
 # Start-up files may assign to the list of hooks, and may be read again by any command. A job that is due runs just
 # before the prompt, after the hooks, and can put ours back.
-__dpty_rescue() {
-    case $__dpty_owed in 1) __dpty_prompt;; esac  # which, unlike a test, leaves $? alone
-}
-builtin zmodload zsh/sched 2>/dev/null && builtin sched +0 __dpty_rescue || precmd_functions+=(__dpty_prompt)
+# `case`, unlike a test, leaves $? alone.
+__dpty_rescue='{ case $__dpty_owed in 1) __dpty_prompt;; esac } 2>/dev/null'
+builtin zmodload zsh/sched 2>/dev/null && builtin sched +0 "$__dpty_rescue" || precmd_functions+=(__dpty_prompt)
