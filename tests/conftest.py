@@ -7,6 +7,15 @@ from tests.support.sandbox import Sandbox  # noqa: E402
 from tests.support.xterm import Xterm  # noqa: E402
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "quick: starts no session")
+
+
+def pytest_itemcollected(item):
+    if "dpty" not in item.fixturenames:
+        item.add_marker("quick")
+
+
 @pytest.fixture
 def dpty(tmp_path):
     """Fails the test if it leaves a process behind."""
