@@ -28,8 +28,10 @@ MORE = {
 
 
 def reloaded(folder, screen):
-    saved.save(folder, screen, journal.Writer(folder.child(journal.OUTPUT, create=True), 1000, screen.size), 10_000)
-    return saved.load(folder, screen.size, screen.scrollback_lines, screen.traits)[0]
+    written = journal.Writer(folder.child(journal.OUTPUT, create=True), 1000, screen.size)
+    saved.save(folder, screen, written, 10_000, 1 << 30)
+    checkpoint = saved.parse(folder.read(saved.FILE))
+    return saved.load(folder, checkpoint, screen.size, screen.scrollback_lines, screen.traits)[0]
 
 
 def state(screen):

@@ -51,7 +51,7 @@ class Checkpoints:
 
     def for_next_keeper(self, screen: Screen) -> bytes:
         """Saves it. Returns all of it if the cap has left no room on disk for that."""
-        if self._exact_for != self._moment():
+        if self._exact_for != self._moment() or screen.places.has_news:
             self.save(screen)
         return b"" if self._exact_for == self._moment() else b"".join(saved_screen.pieces(screen, self._journal, None))
 
@@ -78,6 +78,7 @@ class Checkpoints:
             self._journal.share_cap(min(size, room))
         except Exception:  # the journal can stand in for it, and has its own report
             return
+        screen.places.has_news = False
         if lines == whole:
             self._exact_for = self._moment()
 

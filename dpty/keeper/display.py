@@ -134,15 +134,16 @@ class Display(Recorder):
         self._ledger.attempt("traits", "cannot save the terminal's traits", lambda: saved_traits.save(folder, traits))
         return self._run(lambda: self._adopt(traits))
 
-    def paint(self, write: Callable[[bytes], object]) -> Future[bytes]:
+    def paint(self, write: Callable[[bytes], object], place: str, lines: int | None) -> Future[bytes]:
         """Gives `write` the restore sequence, each piece as it is made. It stops short if the model fails."""
 
         def in_pieces() -> bytes:
             self._show(b"", 0)
-            if ready := self._checkpoints.current():
+            is_whole = lines is None and not self._screen.places.seen(place)
+            if is_whole and (ready := self._checkpoints.current()):
                 return ready
             self._tidied_at = None
-            pieces: Iterator[bytes] = self._use(restore, iter(()))
+            pieces: Iterator[bytes] = self._use(lambda screen: restore(screen, lines, place), iter(()))
             while (piece := self._use(lambda _screen: next(pieces, None), None)) is not None:
                 self._loop.from_thread(write, piece)
             return b""

@@ -67,12 +67,13 @@ class Client:
 
 
 class Relay:
-    """Owns the list of clients, and which of them is attached."""
+    """Owns the list of clients, and which of them are attached."""
 
     def __init__(self, loop: Loop, ledger: Ledger, recorder: Recorder, on_attachment: Callback) -> None:
         self._loop, self._ledger, self._recorder, self._on_attachment = loop, ledger, recorder, on_attachment
         self.clients: list[Client] = []  # replaced rather than changed, since output may be on its way to each
-        self.driver: Client | None = None  # the one that is attached
+        self.attached: list[Client] = []  # those that may type, the latest to do so first
+        self.driver: Client | None = None  # the one of those that answers queries and sets the size
         self.used_at = ledger.found_status.used_at
         self.was_left_by_key = False  # so the last detach was by someone who had been looking
         self.run: Run | None = None
@@ -83,8 +84,13 @@ class Relay:
         self.submitted_at = 0.0  # when Enter was last pressed, on the wall clock that agents' files use
         self.input_at = recorder.head  # the offset at the last `send` or Enter, or else at the program's start
         self.has_had_input = False
-        self._is_awaiting_terminal = self._has_output = self._is_paused = False
+        self.is_awaiting_terminal = self._has_output = self._is_paused = False
         self._on_output = self._relay
+
+    @property
+    def has_room(self) -> bool:
+        """For more input."""
+        return self.inlet.size < limits.INPUT_BYTES and not self._is_paused
 
     def memo(self, *, with_keys: bool) -> dict[str, Any]:
         """The time of the last key is left out unless it matters, or typing would keep waking the holder."""
@@ -215,20 +221,20 @@ class Relay:
 
     def update_flow(self) -> None:
         if self.run:
-            is_held = self._is_awaiting_terminal or any(client.holds_program for client in self.clients)
+            is_held = self.is_awaiting_terminal or any(client.holds_program for client in self.clients)
             if is_held or self._is_paused or self._recorder.is_full or not self._has_output:
                 self._loop.readers.pop(self.run.ends.output, None)
             else:
                 self._loop.readers[self.run.ends.output] = self._on_output
-        if self.driver:
-            self.driver.listen(self.inlet.size < limits.INPUT_BYTES and not self._is_paused)
+        for client in self.attached:
+            client.listen(self.has_room)
 
     def await_terminal(self) -> None:
         """Leave the program's first output unread, so that its queries reach the terminal that is on its way."""
-        self._is_awaiting_terminal = True
+        self.is_awaiting_terminal = True
 
     def stop_awaiting(self) -> None:
-        self._is_awaiting_terminal = False
+        self.is_awaiting_terminal = False
         self.update_flow()
 
     # The clients' side
@@ -237,40 +243,60 @@ class Relay:
         self.clients = [*self.clients, client]
         client.peer.gone.then(lambda: self.remove(client, "its client ended"))
 
-    def attach(self, client: Client, reason: str | None) -> None:
-        """Make it the driver. It must have been added, and the last driver removed. With no reason, it already was."""
+    def attach(self, client: Client, reason: str | None, *, leads: bool = True) -> None:
+        """It must have been added. With no reason, it already was attached under the last keeper."""
         if client in self.clients:
-            self._set_driver(client, "attach", reason)
+            self.attached = [*self.attached, client]
+            self._note("attach", reason)
+            if leads:
+                self.lead(client)
+            else:
+                self._on_attachment()
+
+    def lead(self, client: Client) -> None:
+        """Make it the driver, and the first to be sent output."""
+        if client in self.attached:
+            self.attached = [client, *(other for other in self.attached if other is not client)]
+            self.clients = [client, *(other for other in self.clients if other is not client)]
+            self.driver = client
+            self.stop_awaiting()
+            self._on_attachment()
 
     def remove(self, client: Client | None, reason: str, farewell: Farewell | None = None) -> None:
-        if client in self.clients:
-            self.clients = [other for other in self.clients if other is not client]
-            if client is self.driver:
-                self._set_driver(None, "detach", reason)
-            client.dismiss(farewell or Farewell(end="detached"))
-            self.update_flow()
+        self._remove([client] if client in self.clients else [], reason, farewell)
 
     def detach_all(self, reason: str, farewell: Farewell | None = None) -> list[Client]:
         """Returns those that were attached."""
-        attached = [self.driver] if self.driver else []
-        for client in attached:
-            self.remove(client, reason, farewell)
+        self._remove(attached := self.attached, reason, farewell)
         return attached
 
-    def replace_driver(self) -> None:
-        self.detach_all("replaced by a new attach", Farewell(end="replaced"))
+    def replace_driver(self, by: str | None = None) -> None:
+        self.detach_all("replaced by a new attach", Farewell(end="replaced", by=by))
 
     def dismiss_everyone(self, farewell: Farewell) -> None:
-        for client in self.clients:
-            self.remove(client, "the session ended", farewell)
+        self._remove(self.clients, "the session ended", farewell)
 
-    def _set_driver(self, driver: Client | None, event: str, reason: str | None) -> None:
-        self.driver = driver
-        self.stop_awaiting()
+    def _remove(self, leaving: list[Client], reason: str, farewell: Farewell | None) -> None:
+        """They are dismissed before the next driver resizes the screen that they show."""
+        were_attached = [client for client in self.attached if client in leaving]
+        self.clients = [client for client in self.clients if client not in leaving]
+        self.attached = [client for client in self.attached if client not in leaving]
+        if self.driver in leaving:
+            self.driver = None
+        for _ in were_attached:
+            self._note("detach", reason)
+        if were_attached and not self.attached:
+            self._on_attachment()
+        for client in leaving:
+            client.dismiss(farewell or Farewell(end="detached"))
+        if were_attached and self.attached:
+            self.lead(self.driver or self.attached[0])
+        self.update_flow()
+
+    def _note(self, event: str, reason: str | None) -> None:
         if reason:
-            self.used_at, self.was_left_by_key = timestamp(time.time()), reason.endswith(" key")
+            self.used_at, self.was_left_by_key = timestamp(time.time()), reason.endswith((" key", "switched"))
             self._ledger.event(event, reason)
-        self._on_attachment()
 
 
 def _read_more(fd: int, first: bytes, most: int) -> bytes:

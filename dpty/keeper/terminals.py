@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import os
+import time
 
 from dpty import messages
 from dpty.errors import Conflict, InvalidInput
+from dpty.keeper.floor import Floor
 from dpty.keeper.loop import Timer
 from dpty.keeper.tasks import Future, sleep, spawn
 from dpty.keeper.viewer import Viewer
 from dpty.screen import replies, traits
 from dpty.system import terminal
-from dpty.values import Any
+from dpty.values import Any, build, replace
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,11 +24,13 @@ if TYPE_CHECKING:
     from dpty.keeper.relay import Relay
     from dpty.keeper.server import Peer
     from dpty.keeper.tether import Inheritance
+    from dpty.screen.model import Screen
     from dpty.screen.survey import Survey
 
 _AWAIT_TERMINAL_SECONDS = 2.0
 _REDRAW_SECONDS = 0.05
 _ALERT_RETRY_SECONDS = 0.05
+_COMMAND_SECONDS = 5.0  # the longest that a typed command takes to reach us
 
 
 class Terminals:
@@ -41,61 +45,93 @@ class Terminals:
         on_change: Callback,
     ) -> None:
         self._loop, self._relay, self._display, self._recalled = loop, relay, display, recalled
-        self._on_keys, self._on_change = on_keys, on_change
-        self._surveyed: set[Viewer] = set()  # those whose answers may yet come
+        self._on_change, self._floor = on_change, Floor(loop, relay, on_keys, relay.lead)
+        self._driver: Viewer | None = None  # as it was at the last change
+        self._entered: tuple[Viewer | None, float] = (None, relay.entered_at)  # an earlier driver's last Enter
+        self._was_current: dict[str, bool] = recalled.get("terminals", {})  # for each of the last keeper's
+        self._replaced_by: str | None = None  # what has replaced those, if they have yet to come back
+        self._held: set[Viewer] = set()  # those whose descriptors we have
         self._unseen: tuple[int, bytes | None] = (-1, None)  # by the last keeper's terminal, and where that ends
         if order.await_terminal if order else recalled["driver"]:
             relay.await_terminal()
-            Timer(loop, relay.stop_awaiting).start(_AWAIT_TERMINAL_SECONDS)
+            Timer(loop, self._stop_awaiting).start(_AWAIT_TERMINAL_SECONDS)
 
     def memo(self) -> dict[str, Any]:
-        return {"is_faithful": self._display.is_faithful}
+        terminals = {viewer.name: viewer.is_current for viewer in self._viewers()}
+        return {"is_faithful": self._display.is_faithful, "terminals": terminals}
 
     async def recover(self, found: Inheritance) -> None:
+        def mark_places(screen: Screen) -> None:
+            for name in filter(self._was_current.get, self._was_current):
+                screen.places.mark(name)
+
         display = self._display
+        display.ask(mark_places, None)  # before the output that they may have missed
         unseen = await display.recover(found, answering=not self._recalled["driver"])
         self._unseen = (display.head, unseen)
         display.ask(lambda screen: screen.resize(*display.size), b"")
 
     async def released(self) -> None:
         """The keeper must not leave before those that are on their way out."""
-        for viewer in self._surveyed.difference(self._relay.clients):
-            await viewer.released
+        for viewer in self._held.difference(self._relay.clients):
+            if viewer.is_being_surveyed:
+                await viewer.released
 
     async def attach(self, peer: Peer, request: messages.Attach) -> None:
-        relay, run = self._relay, self._relay.run
+        relay, display, run = self._relay, self._display, self._relay.run
         if peer.fd is None or not os.isatty(peer.fd):
             raise InvalidInput("attaching needs a terminal; use dpty logs or dpty send")
         if run and os.fstat(peer.fd).st_rdev == os.fstat(run.ends.theirs[0]).st_rdev:
             raise Conflict("this terminal is that session's own; detach first")
-        if request.returning and not request.read_only and relay.driver:
-            peer.send(messages.Farewell(end="replaced"))  # while it had no keeper
+        if request.returning and not request.read_only and self._replaced_by:
+            peer.send(messages.Farewell(end="replaced", by=self._replaced_by))  # while it had no keeper
             return
-        viewer = Viewer(self._loop, relay, self._display, peer, request, self._on_keys, self._on_survey)
+        known = _traits_in(request)
+        viewer = Viewer(self._loop, relay, display, self._floor, peer, request, self._on_survey, self._on_change)
         relay.add(viewer)  # first, so that whatever fails now, its descriptor is released
-        if not viewer.read_only:
-            relay.replace_driver()
-            self._resize(terminal.size(viewer.fd))
-        is_back = request.returning and peer.pid == self._recalled.get("driver") and not viewer.read_only
-        if not (viewer.read_only or is_back):
+        self._held.add(viewer)
+        viewer.released.then(lambda: self._held.discard(viewer))
+        if not (request.read_only or request.share or request.returning):
+            self._replaced_by = (request.tty or "a terminal") + (f" from {request.origin}" if request.origin else "")
+            relay.replace_driver(self._replaced_by)
+        was_driver = request.returning and peer.pid == self._recalled.get("driver")
+        is_back = was_driver or (request.returning and viewer.name in self._was_current)
+        leads = not (request.read_only or relay.driver or (is_back and not was_driver and relay.is_awaiting_terminal))
+        if leads:
+            self._resize(terminal.size(viewer.fd), besides=viewer)
+        if leads and not is_back:
             self._report_attachment(is_attached=True)  # before the picture, so that it comes before the user's keys
         if request.returning:
-            viewer.carry_on(self._unseen[1] if is_back and self._unseen[0] == self._display.head else None)
+            viewer.traits = known or (display.traits if was_driver else None)
+            is_exact = was_driver and leads and self._unseen[0] == display.head
+            viewer.carry_on(
+                self._unseen[1] if is_exact else None, was_current=self._was_current.pop(viewer.name, False)
+            )
         else:
-            self._surveyed.add(viewer)
+            viewer.traits = known
             viewer.paint()
         viewer.listen(True)
-        if not viewer.read_only:
+        if leads:
             self._unseen = (-1, None)
-            relay.attach(viewer, None if is_back else "a terminal attached")
-            viewer.note_place()
-        if not self._display.is_faithful:
+        if not request.read_only:
+            relay.attach(viewer, None if is_back else "a terminal attached", leads=leads)
+        viewer.route()
+        if leads:
+            self._be_like(known)
+        self._on_change()
+        if not display.is_faithful:
             await self.ask_to_redraw()
 
     def switch(self, request: messages.Switch) -> None:
-        if not self._relay.driver:
+        """Moves the terminal that ended the command with Enter, even if another has typed since."""
+        viewer, entered_at = self._entered
+        if entered_at != self._relay.entered_at or time.monotonic() > entered_at + _COMMAND_SECONDS:
+            viewer = self._driver
+        if not viewer or viewer not in self._relay.attached:
             raise Conflict("no terminal is attached to this session, so there is none to move; use dpty attach")
-        self._relay.remove(self._relay.driver, "switched", messages.Farewell(end="switched", switch=vars(request)))
+        if not viewer.request.terminal:
+            raise Conflict("this terminal was attached by an older dpty, which cannot switch; detach, and attach again")
+        self._relay.remove(viewer, "switched", messages.Farewell(end="switched", switch=vars(request)))
 
     def alert(self, peer: Peer, data: bytes) -> None:
         async def show(viewer: Viewer) -> None:
@@ -113,17 +149,34 @@ class Terminals:
     def insert(self, drawn: Future[bytes] | Future[bytes | None]) -> None:
         """Show on every terminal what the display is making at this point in the output."""
         for viewer in self._viewers():
-            viewer.insert(drawn)
+            viewer.amend(drawn)
 
     def fit(self) -> None:
         """Some terminal's size may have changed."""
-        if isinstance(driver := self._relay.driver, Viewer):
-            self._resize(terminal.size(driver.fd), is_reported=driver.traits.has(traits.SIZE_REPORTS))
+        if driver := self._driver:
+            is_reported = bool(driver.traits and driver.traits.has(traits.SIZE_REPORTS))
+            self._resize(terminal.size(driver.fd), is_reported=is_reported)
             self._on_change()
+        for viewer in self._viewers():
+            viewer.refit()
 
     def on_attachment(self) -> None:
-        if self._relay.driver is None:
+        relay, before = self._relay, self._driver
+        self._driver = driver = relay.driver if isinstance(relay.driver, Viewer) else None
+        if driver is not before and relay.entered_at > self._entered[1]:
+            self._entered = (before, relay.entered_at)
+        if not relay.attached:
             self._report_attachment(is_attached=False)
+        if driver and driver is not before and (before or len(relay.attached) > 1 or not driver.answers_queries):
+            has_left = before not in relay.attached
+            driver.succeed(None if has_left else before)
+            self._resize(terminal.size(driver.fd))
+            driver.refit()
+            self._be_like(driver.traits if has_left else None)  # which is too slow to do at every turn
+            self._on_change()
+        for viewer in self._viewers():
+            viewer.route()
+        self._floor.review()
 
     async def ask_to_redraw(self) -> None:
         """Programs redraw only for a real change of size."""
@@ -138,14 +191,24 @@ class Terminals:
     def _viewers(self) -> list[Viewer]:
         return [client for client in self._relay.clients if isinstance(client, Viewer)]
 
-    def _resize(self, size: terminal.Size | None, *, is_reported: bool = False) -> None:
+    def _stop_awaiting(self) -> None:
+        if self._relay.attached and not self._relay.driver:  # the last keeper's driver has not come back
+            self._relay.lead(self._relay.attached[0])
+        self._relay.stop_awaiting()
+
+    def _resize(self, size: terminal.Size | None, *, is_reported: bool = False, besides: Viewer | None = None) -> None:
         """`is_reported`: the terminal itself tells a program that has asked for size reports."""
         if size and size != self._display.size:
+            viewers = [viewer for viewer in self._viewers() if viewer is not besides]
+            for viewer in viewers:
+                viewer.make_way(size)
             report = self._display.resize(size)
             if self._relay.run:
                 terminal.set_size(self._relay.run.ends.output, size)
             if not is_reported:
                 self._tell_program(report)
+            for viewer in viewers:
+                viewer.refit()
 
     def _tell_program(self, report: Future[bytes]) -> None:
         run = self._relay.run
@@ -156,10 +219,14 @@ class Terminals:
         self._tell_program(report)
 
     def _on_survey(self, viewer: Viewer, survey: Survey) -> None:
-        self._surveyed.discard(viewer)
-        is_latest = not viewer.read_only and self._relay.driver in (viewer, None)
-        if is_latest and (found := survey.found(self._display.traits)) != self._display.traits:
-            spawn(self._loop, self._adopt(found))
+        if not viewer.request.read_only and self._relay.driver in (viewer, None):
+            self._be_like(survey.found(self._display.traits))
+
+    def _be_like(self, found: traits.Traits | None) -> None:
+        if found and found != traits.UNKNOWN:
+            found = replace(found, colours=found.colours or self._display.traits.colours)
+            if found != self._display.traits:
+                spawn(self._loop, self._adopt(found))
 
     async def _adopt(self, found: traits.Traits) -> None:
         display = self._display
@@ -169,3 +236,10 @@ class Terminals:
             self._tell_program(display.ask(lambda screen: replies.on_new_colours(screen.terminal, found), b""))
         if await correction is None:
             await self.ask_to_redraw()
+
+
+def _traits_in(request: messages.Attach) -> traits.Traits | None:
+    try:
+        return None if request.traits is None else build(traits.Traits, request.traits)
+    except ValueError:
+        return None  # it will be asked again

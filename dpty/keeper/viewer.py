@@ -1,4 +1,10 @@
-"""A terminal that a client has handed to the keeper, which reads and writes it directly."""
+"""A terminal that a client has handed to the keeper, which reads and writes it directly.
+
+It is in one of three states. A live one is sent the program's output as it comes. A clipped one, whose size is not the
+program's, is sent pictures. A stale one has fallen too far behind, and is sent nothing until it has read what it has.
+There is one way to become live, whether from those, from another session or from another keeper: the rows that have
+scrolled since the terminal's place, then the screen.
+"""
 
 from __future__ import annotations
 
@@ -7,13 +13,15 @@ import time
 from collections import deque
 
 from dpty.keeper import spool
+from dpty.keeper.keyboard import PARTING_SECONDS, Keyboard, own_keys
 from dpty.keeper.loop import Loop, Outlet, Timer
 from dpty.keeper.relay import Client, Relay
 from dpty.keeper.tasks import Future
 from dpty.limits import MIB
-from dpty.screen import detach_key, restore, sequences
-from dpty.screen.survey import Survey
-from dpty.screen.traits import UNKNOWN
+from dpty.screen import restore, sequences
+from dpty.screen.picture import Picture
+from dpty.screen.queries import QueryFilter
+from dpty.screen.traits import Traits
 from dpty.system import terminal
 from dpty.values import replace
 
@@ -22,90 +30,149 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from dpty.keeper.display import Display
+    from dpty.keeper.floor import Floor
+    from dpty.keeper.loop import Callback
     from dpty.keeper.server import Peer
     from dpty.messages import Attach, Farewell
+    from dpty.screen.model import Screen
+    from dpty.screen.survey import Survey
     from dpty.store.journal import Entry
 
-_START_AFRESH = sequences.RESET_EVERYTHING + b"\r\n"
-_KEYSTROKE_BYTES = 16
-_TAKEN_BACK_SECONDS = 0.1  # between checks, which would otherwise slow every echo
-_STALLED_BYTES = 4 * MIB  # kept for a terminal that does not hold the program; past this, it is repainted instead
-_DRIVER_BYTES = 16 * 1024  # how far the attached terminal may lag before it slows the program
-_ESCAPE_SECONDS, _SEQUENCE_SECONDS = 0.005, 0.25  # how long input that may become the detach key is withheld
-_CUT_SECONDS = 0.05  # how long an Escape that may begin the first answer is withheld
-_SURVEY_SECONDS = 60.0  # a terminal that has not answered by then never will
-_PARTING_SECONDS = 2.0  # how long leaving waits for a terminal's answers, or for a watcher to read its backlog
+_START_AFRESH = sequences.RESET_EVERYTHING + b"\r\n"  # keeps what is on its screen
+_START_AGAIN = sequences.RESET_EVERYTHING + sequences.ERASE_PAGE  # for when that is about to be sent again
+_DRIVER_BYTES = 16 * 1024  # how far the driver may lag before it slows the program
+_ANCHOR_BYTES = 128 * 1024  # a terminal this far behind has its place noted, in case it falls further
+_STALLED_BYTES = 4 * MIB  # kept for a terminal that does not hold the program; past this, it is stale
+_FRAME_SECONDS, _NOTICE_SECONDS = 0.01, 2.0
 
 
 class Viewer(Client):
-    """Owns the terminal's descriptor."""
+    """Owns the terminal's descriptor. `on_change` hears when `is_current` changes."""
 
     def __init__(
         self,
         loop: Loop,
         relay: Relay,
         display: Display,
+        floor: Floor,
         peer: Peer,
         request: Attach,
-        on_keys: Callable[[bytes], None],
         on_survey: Callable[[Viewer, Survey], None],
+        on_change: Callback,
     ) -> None:
-        character = detach_key.parse(request.detach_key)
-        self._loop, self._relay, self._display, self._on_keys = loop, relay, display, on_keys
-        self.peer, self.fd, self.tty, self.read_only = peer, peer.take_fd(), request.tty, request.read_only
+        own_keys(request)  # so that a bad one is refused before the descriptor is ours
+        self._relay, self._display, self._on_survey, self._on_change = relay, display, on_survey, on_change
+        self.peer, self.fd, self.tty, self.request = peer, peer.take_fd(), request.tty, request
+        self.name = request.terminal or f"pid {peer.pid}"  # among the screen's places
         self.released = Future(loop)
-        self._saved = request.settings
-        self._key = detach_key.DetachKey(character) if character else None
-        self._key_timer = Timer(loop, self._release_key)
-        self.traits, self._on_survey = UNKNOWN, on_survey
-        self._survey: Survey | None = None  # while answers may yet come
-        self._survey_timer, self._held_timer = Timer(loop, self._end_survey), Timer(loop, self._release_held)
-        self._parting_timer = Timer(loop, self._drop_backlog)
-        self._surveyed_at = 0.0
-        self._most_backlog = _STALLED_BYTES
+        self.traits: Traits | None = None  # once it has answered, or has had its time to
+        self.is_current = False  # its scrollback lacks little or nothing
+        self._keyboard = Keyboard(loop, relay, floor, self, self.fd, request, self._learn, self._show_notice)
         self._outlet = Outlet(loop, self.fd, self._on_outlet_change)
-        self._is_stale = False  # it has missed output
         self._behind: deque[list[bytes]] = deque()  # for each `insert` under way, the output that must follow it
-        self._check_at, self._is_level = 0.0, False
+        self._queries = QueryFilter()
+        self._sink: Callable[[bytes], object] = self._outlet.write
+        self._most_backlog = _STALLED_BYTES
+        self._anchor: int | None = None  # the offset at which its place was noted
+        self._is_stale = self._is_level = self._is_erased = self._is_put_back = False
+        self._picture: Picture | None = None  # while it is clipped; used on the display's thread
+        self._needs_frame, self._frame_at = False, 0.0
+        self._frame_timer, self._notice_timer = Timer(loop, self._draw_frame), Timer(loop, self.refit)
+        self._parting_timer = Timer(loop, self._drop_backlog)
         self._farewell: Farewell | None = None
-        self._route()
+
+    @property
+    def size(self) -> terminal.Size:
+        return terminal.size(self.fd) or self._display.size
 
     @property
     def holds_program(self) -> bool:
-        return not self.read_only and self._outlet.size > _DRIVER_BYTES and not self._outlet.stalled
+        return self._outlet.size > _DRIVER_BYTES and self is self._relay.driver and not self._outlet.stalled
 
     @property
     def is_stalled(self) -> bool:
         return self._outlet.stalled
 
-    def listen(self, wanted: bool) -> None:
-        if wanted and self.fd >= 0:
-            self._loop.readers[self.fd] = self._on_input
-        else:
-            self._loop.readers.pop(self.fd, None)
+    @property
+    def is_being_surveyed(self) -> bool:
+        return self._keyboard.survey is not None
 
-    def note_place(self) -> None:
-        self._route()
+    def listen(self, wanted: bool) -> None:
+        if self.fd >= 0:
+            self._keyboard.listen(wanted)
 
     def offer(self, entry: Entry) -> None:
-        self._leave_if_taken_back()
+        if self._keyboard.leave_if_taken_back():
+            return
+        if self._picture:
+            self._want_frame()
+        elif self._outlet.size > _ANCHOR_BYTES and self._anchor is None and not (self._is_stale or self._behind):
+            self._anchor = self._display.head
+            self._display.ask(lambda screen: screen.places.mark(self.name), None)
+            self._set_current(False)
+
+    # Arriving
 
     def paint(self) -> None:
         """The questions go ahead of the picture, so that the answers are the terminal's own, and nothing waits."""
-        self._survey, self._surveyed_at = Survey(self._size[0]), time.monotonic()
-        self._survey_timer.start(_SURVEY_SECONDS)
-        self._outlet.write(sequences.PUSH_TITLE)
-        self._repaint(self._survey.questions())
+        request, (cols, rows) = self.request, self.size[:2]
+        questions = b"" if self.traits else self._keyboard.begin_survey(cols, request.asked_at)
+        if request.lines is not None or not request.terminal:
+            self._forget_place()
+        self._outlet.write(sequences.PUSH_TITLE + sequences.fresh_page(rows) + questions)
+        self._catch_up(request.lines)
 
-    def carry_on(self, unseen: bytes | None) -> None:
-        """For a terminal that the last keeper had. With None, nobody knows how far it had got."""
-        self.traits = UNKNOWN if self.read_only else self._display.traits
-        if unseen is None:
-            self._outlet.write(_START_AFRESH)
-            self._repaint()
-        else:
-            self._is_level = True
+    def carry_on(self, unseen: bytes | None, *, was_current: bool) -> None:
+        """For a terminal that the last keeper had. With None, nobody knows just how far it had got."""
+        if unseen is not None:
+            self._is_level = self.is_current = True
             self._outlet.write(unseen)
+            return
+        if not was_current:
+            self._forget_place()
+        self._outlet.write(_START_AGAIN if was_current else _START_AFRESH + sequences.fresh_page(self.size[1]))
+        self._catch_up(None if was_current else self.request.lines)
+
+    # Sharing
+
+    def make_way(self, size: terminal.Size) -> None:
+        """Before the program is given this size."""
+        if not (self._picture or self._fits(size)):
+            if not self._is_stale:
+                self.insert(self._display.ask(lambda screen: self._note_place(screen, restore.wipe), _START_AGAIN))
+            self._picture, self._queries.held = Picture(self.name), b""
+            self.route()
+
+    def refit(self) -> None:
+        """After any change of size or driver."""
+        self.make_way(self._display.size)
+        if (picture := self._picture) and self._fits(self._display.size):
+            self.insert(self._display.ask(lambda _screen: picture.wipe(), _START_AGAIN))
+            self._catch_up()
+        elif picture:
+            self._want_frame()
+
+    def succeed(self, driver: Viewer | None) -> None:
+        """It has just become the driver. A query that the change has cut in two goes to it alone."""
+        held, self._queries.held, self._is_level = self._queries.held, b"", False
+        if held:
+            self._sink(held)
+        if held and driver and driver.show:
+            driver._sink(sequences.CANCEL)
+            driver._queries.held = held
+
+    def route(self) -> None:
+        """Decide where the program's output goes."""
+        is_driver, is_live = self is self._relay.driver, not (self._is_stale or self._picture)
+        # What waits for a level terminal is the program's latest output, so a count tells the next keeper all.
+        self._is_level = is_live and not self._behind and (self._is_level or not self._outlet.size)
+        if is_driver:
+            self._display.spool.note_behind(self._outlet.size if self._is_level else spool.UNKNOWN)
+        self.answers_queries = is_live
+        self._sink = self._behind[-1].append if self._behind else self._outlet.write
+        self.show = None if not is_live else self._sink if is_driver or self.request.read_only else self._show_quietly
+
+    # Drawing
 
     def insert(self, drawn: Future[bytes] | Future[bytes | None]) -> None:
         """Show what the display is making at this point in the output, with later output held back until it is."""
@@ -121,170 +188,164 @@ class Viewer(Client):
                 self._on_outlet_change()
 
         self._behind.append([])
-        self._route()
+        self.route()
         drawn.then(write)
 
-    def dismiss(self, farewell: Farewell) -> None:
-        """Put the terminal back as it was found, then tell the client why."""
-        self._key_timer.cancel()
-        self._farewell = farewell
-        if self.read_only:
-            self._parting_timer.start(_PARTING_SECONDS)
-        # Answers on their way would be typed into the user's shell. With the client gone, it is already reading.
-        patience = self._surveyed_at + _PARTING_SECONDS - time.monotonic()
-        if self._survey and not self.peer.gone.is_done and terminal.is_raw(self.fd):
-            self._survey_timer.start(_PARTING_SECONDS if self._survey.has_answers else patience)
+    def amend(self, drawn: Future[bytes] | Future[bytes | None]) -> None:
+        """Like `insert`, for a change that the display has made to the screen."""
+        if self._picture:
+            self._want_frame()
         else:
-            self._survey_timer.start(0)
-        self.listen(self._survey is not None)
-        if self._display.is_faithful and not self._is_stale:
-            self.insert(self._display.ask(restore.leave, _START_AFRESH))
-            self._behind[-1].append(sequences.POP_TITLE)
-        else:
-            self._is_stale = True
-            self._outlet.write(_START_AFRESH + sequences.POP_TITLE)
-            self._on_outlet_change()
+            self.insert(drawn)
 
-    @property
-    def _size(self) -> terminal.Size:
-        return terminal.size(self.fd) or self._display.size
-
-    def _route(self) -> None:
-        # What waits for a level terminal is the program's latest output, so a count tells the next keeper all.
-        self._is_level = not (self._is_stale or self._behind) and (self._is_level or not self._outlet.size)
-        if self is self._relay.driver:
-            self._display.spool.note_behind(self._outlet.size if self._is_level else spool.UNKNOWN)
-        self.answers_queries = not self._is_stale
-        self.show = None if self._is_stale else self._behind[-1].append if self._behind else self._outlet.write
+    def _show_quietly(self, data: bytes) -> None:
+        self._sink(self._queries.feed(data))
 
     def _write(self, data: bytes) -> None:
         if not self._is_stale:
             self._outlet.write(data)
 
-    def _repaint(self, questions: bytes = b"") -> None:
-        self._outlet.write(sequences.fresh_page(self._size[1]) + questions)
-        self.insert(self._display.paint(self._write))
+    def _fits(self, size: terminal.Size) -> bool:
+        return self is self._relay.driver or (self.size[:2] == size[:2] and not self._notice_timer.is_set)
 
-    def _leave_if_taken_back(self) -> bool:
-        """A client stopped by SIGSTOP cannot tell us that the user's shell has the terminal again."""
-        now = time.monotonic()
-        if now < self._check_at:
-            return False
-        self._check_at = now + _TAKEN_BACK_SECONDS
-        if is_taken := not terminal.is_raw(self.fd):
-            self._lose("its terminal was taken back")
-        return is_taken
+    def _catch_up(self, lines: int | None = None) -> None:
+        """For a terminal with no modes set, and its cursor at the top of a blank screen."""
+        self._picture = None if self._fits(self._display.size) else Picture(self.name)
+        self._queries.held, self._anchor = b"", None
+        if self._picture:
+            self._draw_frame(lines)
+        else:
+            self.insert(self._display.paint(self._write, self.name, lines))
+        self._set_current(False)
 
-    def _on_input(self) -> None:
-        if self._leave_if_taken_back():
+    def _want_frame(self) -> None:
+        self._needs_frame = True
+        if not (self._outlet.size or self._behind or self._is_stale or self._farewell):
+            self._frame_timer.within(self._frame_at - time.monotonic())
+
+    def _draw_frame(self, lines: int | None = None) -> None:
+        def pace() -> None:  # drawing takes the display's time from the program
+            self._frame_at = began + max(_FRAME_SECONDS, 4 * (time.monotonic() - began))
+
+        if picture := self._picture:
+            self._needs_frame, began, size = False, time.monotonic(), self.size[:2]
+            is_noticed = self._notice_timer.is_set or (self.request.read_only and size[1] > self._display.size[1])
+            notice = f" read-only: {self._keyboard.way_out} leaves " if is_noticed else ""
+            frame = self._display.ask(lambda screen: picture.update(screen, size, notice, lines), b"")
+            frame.then(pace)
+            self.insert(frame)
+
+    def _show_notice(self) -> None:
+        self._notice_timer.start(_NOTICE_SECONDS)
+        self.refit()
+
+    def _note_place(self, screen: Screen, then: Callable[[Screen], bytes]) -> bytes:
+        screen.places.mark(self.name)
+        return then(screen)
+
+    def _forget_place(self) -> None:
+        self._display.ask(lambda screen: screen.places.forget(self.name), None)
+
+    def _set_current(self, is_current: bool) -> None:
+        if is_current != self.is_current:
+            self.is_current = is_current
+            self._on_change()
+
+    def _learn(self, survey: Survey) -> None:
+        self.traits = survey.found()
+        self._on_survey(self, survey)
+        if self._farewell:
+            self._on_outlet_change()
+
+    def _on_outlet_change(self) -> None:
+        outlet = self._outlet
+        if self._farewell:
+            self._go_on_leaving(self._farewell)
             return
-        try:
-            data = os.read(self.fd, 65536)
-        except BlockingIOError:
+        # Only the driver slows the program, so any other that reads slowly falls behind as a stalled one does.
+        is_left_behind = outlet.size > _STALLED_BYTES and (
+            outlet.stalled or (self is not self._relay.driver and not self._behind and outlet.size > self._most_backlog)
+        )
+        if outlet.broken:
+            self._relay.remove(self, "its terminal closed")
+        elif is_left_behind and not (self._is_stale or self._picture):
+            self._fall_behind()
+        elif not (outlet.size or self._behind):
+            self._on_drained()
+        self.route()
+        self._relay.update_flow()
+
+    def _fall_behind(self) -> None:
+        """It keeps the output up to its place, and the screen model will stand in for the rest."""
+        kept = -1 if self._anchor is None else self._outlet.size - (self._display.head - self._anchor)
+        self._is_stale, self._is_erased = True, kept >= 0
+        self._outlet.replace_backlog(self._outlet.backlog[:kept] + _START_AGAIN if kept >= 0 else _START_AFRESH)
+        self._set_current(False)
+
+    def _on_drained(self) -> None:
+        if self._is_stale:
+            self._is_stale = False
+            self._outlet.write(b"" if self._is_erased else sequences.fresh_page(self.size[1]))
+            self._catch_up()
             return
-        except OSError:
-            data = b""
-        if not data:
-            self._lose("its terminal closed")
+        self._anchor = None
+        self._set_current(True)
+        if self._needs_frame and self._picture:
+            self._want_frame()
+
+    # Leaving
+
+    def dismiss(self, farewell: Farewell) -> None:
+        """Put the terminal back as it was found, then tell the client why."""
+        goes_straight_on = farewell.switch and farewell.switch["to"]
+        asked_at = self._keyboard.pass_survey_on() if goes_straight_on else None
+        self._farewell = replace(farewell, asked_at=asked_at, shared=bool(self._relay.attached))
+        self._frame_timer.cancel()
+        self._notice_timer.cancel()
+        self._keyboard.part()
+        if self.request.read_only:
+            self._parting_timer.start(PARTING_SECONDS)
+        if self._is_stale or not self._display.is_faithful:
+            self._is_stale = True
+            self._outlet.write(_START_AFRESH + sequences.POP_TITLE)
+            self._on_outlet_change()
             return
-        if self._survey and (0x1B in data or self._survey.held):
-            data = self._sift(self._survey, data)
-        if data and not self._farewell:
-            self._take_keys(data)
+        picture, size = self._picture, self.size[:2]
 
-    def _take_keys(self, data: bytes) -> None:
-        key, detached = self._key, False
-        if key:
-            data, detached = key.feed(data)
-        if self.read_only:
-            detached = detached or (key is None and b"\3" in data)  # otherwise there would be no way out
-        elif data:
-            self._on_keys(data)
-        if detached:
-            self._relay.remove(self, "detach key")
-        elif key and key.held:
-            self._key_timer.start(_ESCAPE_SECONDS if len(key.held) == 1 else _SEQUENCE_SECONDS)
-        elif not self.read_only and len(data) < _KEYSTROKE_BYTES:
-            self._relay.await_echo()
+        def leave(screen: Screen) -> bytes:
+            if picture:
+                return picture.update(screen, size) + picture.leave()
+            return self._note_place(screen, restore.leave)
 
-    def _release_key(self) -> None:
-        if self._key and (held := self._key.release()) and not self.read_only:
-            self._on_keys(held)
-
-    def _lose(self, reason: str) -> None:
-        self._relay.remove(self, reason)
-        self._end_survey()
-
-    def _sift(self, survey: Survey, data: bytes) -> bytes:
-        keys = survey.sift(data)
-        if survey.is_over:
-            self._end_survey()
-        elif survey.held:
-            # Between one answer and the last, it is nearly sure to be an answer that the network has cut in two.
-            is_escape = len(survey.held) == 1
-            self._held_timer.start(
-                _PARTING_SECONDS if survey.has_answers else _CUT_SECONDS if is_escape else _SEQUENCE_SECONDS
-            )
-        return keys
-
-    def _release_held(self) -> None:
-        if self._survey and (held := self._survey.release()) and not self._farewell:
-            self._take_keys(held)
-
-    def _end_survey(self) -> None:
-        self._survey_timer.cancel()
-        self._held_timer.cancel()
-        self._release_held()
-        survey, self._survey = self._survey, None
-        if survey:
-            self.traits = survey.found()
-            self._on_survey(self, survey)
-            if self._farewell:
-                self.listen(False)
-                self._on_outlet_change()
+        self.insert(self._display.ask(leave, _START_AFRESH))
+        self._behind[-1].append(sequences.POP_TITLE)
 
     def _drop_backlog(self) -> None:
         """A slow watcher must hold up neither its own user nor the end of the session."""
         if self._outlet.size > _DRIVER_BYTES:
             self._is_stale = True
             self._outlet.replace_backlog(_START_AFRESH + sequences.POP_TITLE)
+            self._forget_place()
 
-    def _on_outlet_change(self) -> None:
-        outlet = self._outlet
-        if self._farewell:
-            if self._behind or self._survey:
-                return
-            if preferences := self.traits.put_back():
-                self.traits = UNKNOWN  # once is enough
-                outlet.write(preferences)
-            if not outlet.size or outlet.stalled:
-                self._close(self._farewell)
+    def _go_on_leaving(self, farewell: Farewell) -> None:
+        if self._behind or self._keyboard.survey or self.fd < 0:
             return
-        # A watcher never slows the program, so one that reads slowly falls behind as a stalled terminal does.
-        is_left_behind = outlet.size > _STALLED_BYTES and (
-            outlet.stalled or (self.read_only and not self._behind and outlet.size > self._most_backlog)
-        )
-        if outlet.broken:
-            self._relay.remove(self, "its terminal closed")
-        elif is_left_behind and not self._is_stale:
-            self._is_stale = True
-            outlet.replace_backlog(_START_AFRESH)
-        elif self._is_stale and not (outlet.size or self._behind):
-            self._is_stale = False
-            self._repaint()
-        self._route()
-        self._relay.update_flow()
+        if self.traits and not self._is_put_back:
+            self._is_put_back = True
+            self._outlet.write(self.traits.put_back())
+        if self.fd >= 0 and (not self._outlet.size or self._outlet.stalled):
+            self._close(farewell)
 
     def _close(self, farewell: Farewell) -> None:
-        if self.fd < 0:
-            return
         is_clean = not (self._outlet.size or self._outlet.broken)
+        if not is_clean:
+            self._forget_place()
         self._outlet.close()
         self._parting_timer.cancel()
-        self._survey_timer.cancel()
-        terminal.restore(self.fd, self._saved)
+        if not farewell.switch or self.peer.gone.is_done:  # otherwise it stays raw, so that no key is lost on the way
+            terminal.restore(self.fd, self.request.settings)
         os.close(self.fd)
         self.fd = -1
-        self.peer.send(replace(farewell, restored=is_clean))
+        self.peer.send(replace(farewell, restored=is_clean, traits=vars(self.traits) if self.traits else None))
         self.peer.finish()
         self.released.set(None)

@@ -1,4 +1,4 @@
-"""Finding the detach key in what a terminal sends, in any of its three encodings. No I/O."""
+"""Finding the detach and switch keys in what a terminal sends, in any of their three encodings. No I/O."""
 
 from __future__ import annotations
 
@@ -26,16 +26,17 @@ def parse(name: str) -> str | None:
     # Not h, i, j, m or [, which a terminal cannot tell from Backspace, Tab, Enter and Escape.
     match = re.fullmatch(r"(?:(?:ctrl|control|c) ?[-+] ?|\^)([a-gkln-z\\\]^_@]|space|backslash)", tidy)
     if not match:
-        raise InvalidInput(f"{name[:40]!r} cannot be the detach key; use one like 'ctrl-\\' or 'ctrl-b', or 'none'")
+        raise InvalidInput(f"{name[:40]!r} cannot be used as a key; use one like 'ctrl-\\' or 'ctrl-b', or 'none'")
     return {"space": " ", "@": " ", "backslash": "\\"}.get(match[1], match[1])
 
 
 class DetachKey:
-    def __init__(self, character: str) -> None:
-        self._codes = {ord(character), ord("@")} if character == " " else {ord(character)}  # both send a zero
-        self._shifted_codes = self._codes & _KEYS_UNDER.keys()
-        self._byte = bytes([ord(character) & 0x1F])
-        self._pattern = re.compile(re.escape(self._byte) + b"|" + _SEQUENCE)
+    def __init__(self, *characters: str) -> None:
+        """One or two."""
+        self._characters = characters
+        self._byte, self._other_byte = ord(characters[0]) & 0x1F, ord(characters[-1]) & 0x1F
+        self._pattern = re.compile(b"[\\x%02x\\x%02x]|%s" % (self._byte, self._other_byte, _SEQUENCE))
+        self.pressed: str | None = None  # the one that was found last
         self._tail = b""  # input that may turn out to be the start of a sequence
         self._released = 0  # how much of the tail the program already has
         self._pasting = False
@@ -50,8 +51,8 @@ class DetachKey:
         return held
 
     def feed(self, data: bytes) -> tuple[bytes, bool]:
-        """What the program should get, and whether the key came after that."""
-        if not (self._tail or 0x1B in data or self._byte[0] in data):
+        """What the program should get, and whether one of the keys came after that."""
+        if not (self._tail or 0x1B in data or self._byte in data or self._other_byte in data):
             return data, False
         text, start, at = self._tail + data, self._released, 0
         while True:
@@ -63,7 +64,8 @@ class DetachKey:
             match = self._pattern.search(text, at)
             if not match:
                 break
-            if self._is_key(match):
+            self.pressed = next((each for each in self._characters if _is_key(each, match)), None)
+            if self.pressed:
                 return text[start : match.start()], True
             self._pasting, at = match[0] == PASTE_START, match.end()
         unfinished = _UNFINISHED.search(text, max(at, len(text) - 60))
@@ -72,19 +74,22 @@ class DetachKey:
         self._tail, self._released = text[cut:], given - cut
         return text[start:given], False
 
-    def _is_key(self, match: re.Match[bytes]) -> bool:
-        if match[0] == self._byte:
-            return True
-        if match["event"] == _RELEASE:
-            return False
-        modifiers = (int(match["mods"] or match["xterm_mods"] or 1) - 1) & ~_LOCKS
-        if modifiers == _CTRL | _SHIFT:
-            if character := match["shifted"] or match["xterm_key"]:
-                return int(character) in self._shifted_codes
-            return int(match["key"]) in [_KEYS_UNDER[code] for code in self._shifted_codes]
-        codes = [int(code) for code in (match["key"], match["base"], match["xterm_key"]) if code]
-        if match["xterm_key"]:
-            codes = [ord(chr(code).lower()) for code in codes if code < 128]  # Caps Lock changes the letter
-        elif codes and codes[0] < 128:
-            codes = codes[:1]  # the base-layout key is for layouts with no Latin letters
-        return modifiers == _CTRL and not self._codes.isdisjoint(codes)
+
+def _is_key(character: str, match: re.Match[bytes]) -> bool:
+    if len(match[0]) == 1:
+        return match[0][0] == ord(character) & 0x1F
+    if match["event"] == _RELEASE:
+        return False
+    wanted = {ord(character), ord("@")} if character == " " else {ord(character)}  # both send a zero
+    modifiers = (int(match["mods"] or match["xterm_mods"] or 1) - 1) & ~_LOCKS
+    if modifiers == _CTRL | _SHIFT:
+        shifted = wanted & _KEYS_UNDER.keys()
+        if code := match["shifted"] or match["xterm_key"]:
+            return int(code) in shifted
+        return int(match["key"]) in [_KEYS_UNDER[each] for each in shifted]
+    codes = [int(code) for code in (match["key"], match["base"], match["xterm_key"]) if code]
+    if match["xterm_key"]:
+        codes = [ord(chr(code).lower()) for code in codes if code < 128]  # Caps Lock changes the letter
+    elif codes and codes[0] < 128:
+        codes = codes[:1]  # the base-layout key is for layouts with no Latin letters
+    return modifiers == _CTRL and not wanted.isdisjoint(codes)

@@ -38,6 +38,10 @@ lib = _load()
 _grid_ref = ffi.cast(
     "GhosttyResult(*)(GhosttyTerminal, DptyTagged, GhosttyGridRef*)", ffi.addressof(lib, "ghostty_terminal_grid_ref")
 )
+_track = ffi.cast(
+    "GhosttyResult(*)(GhosttyTerminal, DptyTagged, GhosttyTrackedGridRef*)",
+    ffi.addressof(lib, "ghostty_terminal_grid_ref_track"),
+)
 _scroll_viewport = ffi.cast(
     "void(*)(GhosttyTerminal, DptyTagged)", ffi.addressof(lib, "ghostty_terminal_scroll_viewport")
 )
@@ -69,6 +73,20 @@ def _allocated(produce: Any, source: Any) -> bytes:
     data = bytes(ffi.buffer(pointer[0], length[0])) if length[0] else b""
     lib.ghostty_free(ffi.NULL, pointer[0], length[0])
     return data
+
+
+class Pin:
+    """Stays with a row while the terminal changes."""
+
+    def __init__(self, handle: Any) -> None:
+        self._handle = ffi.gc(handle, lib.ghostty_tracked_grid_ref_free)
+
+    @property
+    def row(self) -> int | None:
+        """On the screen in which it was made. None once the row has gone."""
+        point = ffi.new("GhosttyPointCoordinate*")
+        is_gone = lib.ghostty_tracked_grid_ref_point(self._handle, lib.GHOSTTY_POINT_TAG_SCREEN, point)
+        return None if is_gone else int(point.y)
 
 
 class Terminal:
@@ -192,6 +210,11 @@ class Terminal:
         ref = sized("GhosttyGridRef")
         check(_grid_ref(self.handle, (lib.GHOSTTY_POINT_TAG_SCREEN, x | y << 32, 0), ref))
         return ref
+
+    def pin(self, y: int) -> Pin:
+        handle = ffi.new("GhosttyTrackedGridRef*")
+        check(_track(self.handle, (lib.GHOSTTY_POINT_TAG_SCREEN, y << 32, 0), handle))
+        return Pin(handle[0])
 
     def row_has(self, y: int, flag: str) -> bool:
         row, value = ffi.new("GhosttyRow*"), ffi.new("bool*")

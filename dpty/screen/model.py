@@ -7,6 +7,7 @@ from collections import deque
 from dpty.screen import replies, settings
 from dpty.screen.ghostty import Terminal, ffi, lib, string
 from dpty.screen.paint import cursor_position
+from dpty.screen.places import Places
 from dpty.screen.sequences import ALTERNATE_SCREEN_MODES, PLAIN_PEN, move
 from dpty.screen.traits import CLUSTERING, EVERY_KIND, SET, UNKNOWN, Traits
 from dpty.screen.widths import Widths
@@ -54,6 +55,7 @@ class Screen:
         """Without `clusters`, nothing is joined unless the program asks, whatever the traits."""
         self.terminal = terminal = blank_terminal(cols, rows)
         self.settings = settings.Settings()
+        self.places = Places(terminal)
         self.traits, self._clusters = traits, clusters
         self.widths = Widths(terminal, self.joins_under(traits))
         self.scrollback_lines = scrollback_lines
@@ -146,6 +148,8 @@ class Screen:
             self.widths.write(_SOFT_RESET + move(x, y) + reprinted)
         elif step == settings.CHOOSE_WIDTHS:
             self.adopt(self.traits)
+        elif step == settings.HIDE_MAIN_SCREEN:
+            self.places.before_alternate_screen()
         elif step == settings.REPORT_FOCUS:  # replies are passed on only while nobody is attached
             self._replies.append(replies.FOCUS_OUT)
 

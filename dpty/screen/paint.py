@@ -91,6 +91,12 @@ class Painter:
             yield self._row(y, cells, 0, continues, wraps).encode() + (b"" if wraps else b"\r\n")
             continues = wraps
 
+    def clipped(self, rows: list[int], cols: int) -> Iterator[bytes]:
+        """The first `cols` columns of each of these rows, each on its own."""
+        for y, cells in zip(rows, self._terminal.cells(rows), strict=True):
+            is_cut = cols < self._cols and self._terminal.width_at(cols - 1, y) == lib.GHOSTTY_CELL_WIDE_WIDE
+            yield self._row(y, cells[: 8 * (cols - is_cut)], 0, False, False).encode()
+
     def last_character(self, x: int, y: int) -> tuple[int, bytes]:
         """The column at which the character that ends at the right margin, `x`, starts, and that character."""
         (cells,) = self._terminal.cells([y])

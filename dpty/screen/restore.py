@@ -11,7 +11,7 @@ import re
 from dpty.screen import prompt_marks
 from dpty.screen.ghostty import ScreenError, string
 from dpty.screen.paint import Painter, cursor_position, printable, sgr
-from dpty.screen.sequences import ALTERNATE_SCREEN_MODES, CANCEL, PLAIN_PEN, POP_TITLE, PUSH_TITLE, move
+from dpty.screen.sequences import ALTERNATE_SCREEN_MODES, CANCEL, ERASE_PAGE, PLAIN_PEN, POP_TITLE, PUSH_TITLE, move
 from dpty.screen.traits import CLUSTERING, PREFERENCES, SET
 
 TYPE_CHECKING = False
@@ -25,24 +25,28 @@ _ORIGIN, _CURSOR_VISIBLE, _KEYPAD, _SIDE_MARGINS = 6, 25, 66, 69
 _ON_BY_DEFAULT = {7, 8, _CURSOR_VISIBLE, 1007, 1035, 1036}  # for a terminal that has not said
 # These act when set, rather than describe a state, or are restored with the cursor.
 _NOT_REPLAYED = {2, 3, 1048, 2026, _ORIGIN, _KEYPAD, _SIDE_MARGINS, *ALTERNATE_SCREEN_MODES}
+_DRAWING_MODES = (7, _CURSOR_VISIBLE, 45, 1045, CLUSTERING, 2031, 2033, 2048)  # and those that only report
 _ANSI_MODES = (4, 20)  # insert, newline
 _KEYBOARD_STACK_DEPTH = 8
 _PEN_PARTS = ("hyperlink", "protection", "charsets")
 _TO_MAIN_SCREEN = b"\x1b[?47l"  # the one switch that neither clears a screen nor restores a cursor
 
 
-def restore(screen: Screen, lines: int | None = None) -> Iterator[bytes]:
-    """In pieces, for a blank terminal of the same size with its cursor at the top. `lines` cuts the scrollback."""
+def restore(screen: Screen, lines: int | None = None, place: str | None = None) -> Iterator[bytes]:
+    """In pieces, for a blank terminal of the same size with its cursor at the top.
+
+    The scrollback is cut to `lines`, and to what has come since `place`.
+    """
     terminal = screen.terminal
     if terminal.on_alternate_screen:
         main = _copy(terminal, _TO_MAIN_SCREEN, history=True)
-        yield from _contents(screen, main, lines)
+        yield from _contents(screen, main, _unseen(screen, main, place, lines))
         switch = next((mode for mode in ALTERNATE_SCREEN_MODES if terminal.mode(mode)), 1049)
         yield _pushes(_keyboard_stack(main)) + _saved_cursor(main, keep_pen=switch == 1049)
         yield b"\x1b[?%dh%s\x1b[H\x1b[J" % (switch, PLAIN_PEN)
     if CLUSTERING in screen.settings.modes:  # it must come before the text that was drawn under it
         yield _set_mode(CLUSTERING, screen.settings.modes[CLUSTERING])
-    yield from _contents(screen, terminal, lines)
+    yield from _contents(screen, terminal, _unseen(screen, terminal, place, lines))
     twin = _copy(terminal)
     yield b"".join(
         [
@@ -52,10 +56,7 @@ def restore(screen: Screen, lines: int | None = None) -> Iterator[bytes]:
             _cursor(terminal),
             *(_set_mode(mode, on) for mode, on in _private_modes(screen).items() if mode != CLUSTERING),
             *(b"\x1b[%dh" % mode for mode in _ANSI_MODES if terminal.mode(mode, ansi=True)),
-            b"\x1b=" if terminal.mode(_KEYPAD) else b"",
-            b"\x1b[>4;%dm" % level if (level := screen.settings.modify_other_keys) else b"",
-            b"\x1b[%d q" % shape if (shape := screen.settings.cursor_shape) else b"",
-            *(_osc(slot, b"rgb:" + rgb.hex("/").encode()) for slot, rgb in terminal.changed_colours().items()),
+            _keys_and_colours(screen),
             *(_osc(b"2", title) + PUSH_TITLE for title in screen.settings.titles),
             _osc(b"2", screen.raw_title) or (b"\x1b]2;\x1b\\" if any(screen.settings.titles) else b""),
             _osc(b"7", string(terminal.get("PWD", "GhosttyString"))),
@@ -72,8 +73,71 @@ def leave(screen: Screen) -> bytes:
 
 def wipe(screen: Screen) -> bytes:
     """Undo all that the program set, and blank the main screen without scrolling it, ready for another restore."""
-    # Some terminals move the screen into their scrollback when all of it is erased at once.
-    return _undo(screen, _copy(screen.terminal)) + b"\x1b[1;2H\x1b[J\x1b[H\x1b[2K"
+    return _undo(screen, _copy(screen.terminal)) + ERASE_PAGE
+
+
+def scrolled(screen: Screen, place: str, lines: int | None) -> Iterator[bytes]:
+    """The whole lines that have gone into the scrollback since `place`. None while the main screen is hidden."""
+    terminal = screen.terminal
+    first = max(screen.first_row(terminal), terminal.history_rows - _unseen(screen, terminal, place, lines))
+    end = terminal.line_start(terminal.history_rows)
+    return Painter(terminal).history(first, end, links=screen.settings.used_links)
+
+
+def input_modes(screen: Screen) -> tuple[bytes, bytes]:
+    """What sets all but the modes that affect drawing, and what undoes that."""
+    terminal = screen.terminal
+    modes = {mode: on for mode, on in _private_modes(screen).items() if mode not in _DRAWING_MODES}
+    flags = terminal.number("KITTY_KEYBOARD_FLAGS", "uint8_t")
+    do = [*(_set_mode(mode, on) for mode, on in modes.items()), _pushes([flags] if flags else [])]
+    do += [_keys_and_colours(screen), _osc(b"2", screen.raw_title)]
+    undo = [_set_mode(mode, not on) for mode, on in modes.items() if on != _starts_on(screen, mode)]
+    return b"".join(do), b"".join([*undo, _pops([flags] if flags else []), _usual_keys_and_colours(screen)])
+
+
+def saved_places(screen: Screen, lines: int | None) -> dict[str, int]:
+    """How many rows of this restore's scrollback each terminal has."""
+    if not (counts := screen.places.counts()):
+        return {}
+    terminal = screen.terminal
+    main = _copy(terminal, _TO_MAIN_SCREEN, history=True) if terminal.on_alternate_screen else terminal
+    first = max(screen.first_row(main), 0 if lines is None else main.history_rows - lines)
+    return {name: seen - first for name, seen in counts.items() if seen > first}
+
+
+def last_filled_row(terminal: Terminal) -> int:
+    """On the screen, or -1 if that is blank."""
+    shown = terminal.format(terminal.history_rows, terminal.history_rows + terminal.rows, trim=True).rstrip(b"\n")
+    return shown.count(b"\n") if shown else -1
+
+
+def _unseen(screen: Screen, terminal: Terminal, place: str | None, lines: int | None) -> int:
+    """How many rows of scrollback to send."""
+    history = terminal.history_rows
+    unseen = history - terminal.line_start(min(screen.places.seen(place), history))
+    return unseen if lines is None else min(lines, unseen)
+
+
+def _keys_and_colours(screen: Screen) -> bytes:
+    terminal = screen.terminal
+    out = [
+        b"\x1b=" if terminal.mode(_KEYPAD) else b"",
+        b"\x1b[>4;%dm" % level if (level := screen.settings.modify_other_keys) else b"",
+        b"\x1b[%d q" % shape if (shape := screen.settings.cursor_shape) else b"",
+        *(_osc(slot, b"rgb:" + rgb.hex("/").encode()) for slot, rgb in terminal.changed_colours().items()),
+    ]
+    return b"".join(out)
+
+
+def _usual_keys_and_colours(screen: Screen) -> bytes:
+    colours = {slot.partition(b";")[0] for slot in screen.terminal.changed_colours()}
+    out = [
+        b"\x1b>" if screen.terminal.mode(_KEYPAD) else b"",
+        b"\x1b[>4m" if screen.settings.modify_other_keys else b"",
+        b"\x1b[0 q" if screen.settings.cursor_shape else b"",
+        *(b"\x1b]%d\x1b\\" % (100 + int(slot)) for slot in sorted(colours)),
+    ]
+    return b"".join(out)
 
 
 def _undo(screen: Screen, twin: Terminal) -> bytes:
@@ -85,15 +149,11 @@ def _undo(screen: Screen, twin: Terminal) -> bytes:
         twin.write(b"\x1b[?1049l")
     changed = [mode for mode, on in _private_modes(screen).items() if on != _starts_on(screen, mode)]
     changed += [mode for mode in (_ORIGIN, _SIDE_MARGINS) if terminal.mode(mode) or twin.mode(mode)]
-    colours = {slot.partition(b";")[0] for slot in terminal.changed_colours()}
     out += [
         _pops(_keyboard_stack(twin)),
         *(_set_mode(mode, _starts_on(screen, mode)) for mode in changed),
         *(b"\x1b[%dl" % mode for mode in _ANSI_MODES if terminal.mode(mode, ansi=True)),
-        b"\x1b>" if terminal.mode(_KEYPAD) else b"",
-        b"\x1b[>4m" if screen.settings.modify_other_keys else b"",
-        b"\x1b[0 q" if screen.settings.cursor_shape else b"",
-        *(b"\x1b]%d\x1b\\" % (100 + int(slot)) for slot in sorted(colours)),
+        _usual_keys_and_colours(screen),
         POP_TITLE * len(screen.settings.titles),
         _set_tab_stops(range(9, terminal.cols + 1, 8)) if _tab_stops(terminal) else b"",
         PLAIN_PEN,
@@ -175,9 +235,7 @@ def _cursor(terminal: Terminal) -> bytes:
 
 
 def _free_line(twin: Terminal) -> bytes:
-    x, y = twin.cursor
-    shown = twin.format(twin.history_rows, twin.history_rows + twin.rows, trim=True).rstrip(b"\n")
-    last = shown.count(b"\n") if shown else -1
+    (x, y), last = twin.cursor, last_filled_row(twin)
     return move(0, y) if x == 0 and last < y else move(0, max(y, last)) + b"\r\n"
 
 

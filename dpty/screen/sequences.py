@@ -7,6 +7,8 @@ ALTERNATE_SCREEN_MODES = (1049, 1047, 47)
 PASTE_START, PASTE_END = b"\x1b[200~", b"\x1b[201~"
 PUSH_TITLE, POP_TITLE = b"\x1b[22;0t", b"\x1b[23;0t"
 PLAIN_PEN = b'\x1b[m\x1b]8;;\x1b\\\x1b[0"q\x1b(B\x1b)B\x0f'
+# In two parts, since some terminals move the screen into their scrollback when all of it is erased at once.
+ERASE_PAGE = b"\x1b[1;2H\x1b[J\x1b[H\x1b[2K"
 
 # Undoes whatever programs commonly set. Leaving the alternate screen and clearing margins both move
 # the cursor, hence the saves; each screen has a keyboard stack of its own, hence the two pops.

@@ -24,7 +24,7 @@ _TITLE_STACK_DEPTH = 10  # as in xterm
 _SOFT_RESET_MODES = (1, 6, 7, 25, 45, 66, 69)
 _FOCUS_REPORTS = 1004
 # What the model must do itself, at that point in the output.
-PUSH_TITLE, POP_TITLE, SOFT_RESET, CHOOSE_WIDTHS, REPORT_FOCUS = range(5)
+PUSH_TITLE, POP_TITLE, SOFT_RESET, CHOOSE_WIDTHS, REPORT_FOCUS, HIDE_MAIN_SCREEN = range(6)
 
 
 class Settings:
@@ -45,6 +45,8 @@ class Settings:
             return
         for match in _SEQUENCE.finditer(data):
             sequence = match[0]
+            if sequence.endswith(b"h") and (b"1049" in sequence or b"47" in sequence):
+                yield match.end() - carried - 1, HIDE_MAIN_SCREEN  # just before it may be
             if not sequence.endswith(b"t"):
                 for step in self._note(sequence):
                     yield match.end() - carried, step

@@ -1,7 +1,8 @@
 """A session's screen as it is stored: the last checkpoint, then the journal since.
 
 A checkpoint is a JSON line and a restore sequence, so it does not depend on libghostty's version. The line says which
-clusters were joined, since the sequence fills the same cells only under the same rule.
+clusters were joined, since the sequence fills the same cells only under the same rule, and how many rows of it each
+recent terminal has been sent.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from dpty.errors import InvalidInput, StorageError
 from dpty.screen import traits
 from dpty.screen.careful import CarefulScreen
 from dpty.screen.model import Screen
-from dpty.screen.restore import leave, restore, text
+from dpty.screen.restore import leave, restore, saved_places, text
 from dpty.screen.sequences import CANCEL
 from dpty.store import journal
 from dpty.store import traits as saved_traits
@@ -35,13 +36,14 @@ class Checkpoint(Frozen):
     size: tuple[int, int] | None = None
     joins: tuple[str, ...] | None = None
     painted: bytes = b""
+    places: tuple[tuple[str, int], ...] = ()
 
 
 def pieces(screen: Screen, written: journal.Writer, lines: int | None) -> Iterator[bytes]:
     """A checkpoint. The screen must have been given exactly what the journal has."""
     size = [screen.terminal.cols, screen.terminal.rows]
     header = {"version": VERSION, "at": written.end, "marks": written.marks_at_end, "size": size}
-    yield json.dumps(header | {"joins": screen.traits.joins}).encode() + b"\n"
+    yield json.dumps(header | {"joins": screen.traits.joins, "places": saved_places(screen, lines)}).encode() + b"\n"
     yield from restore(screen, lines)
 
 
@@ -65,9 +67,10 @@ def parse(stored: bytes) -> Checkpoint:
         header = json.loads(line)
         at, marks, size = int(header["at"]), int(header["marks"]), checks.check_size(*header["size"])
         joins = tuple(header.get("joins", traits.EVERY_KIND))  # version 1 joined everything
+        places = tuple((name, int(seen)) for name, seen in dict(header.get("places", {})).items())
     except (ValueError, LookupError, TypeError, InvalidInput):
         return Checkpoint()
-    return Checkpoint(at=at, marks=marks, size=size, joins=joins, painted=painted)
+    return Checkpoint(at=at, marks=marks, size=size, joins=joins, painted=painted, places=places)
 
 
 def sequence(session: Folder) -> bytes:
@@ -93,7 +96,9 @@ def load(
     joins = known.joins if saved.joins is None else saved.joins
     screen = CarefulScreen(*saved.size or size, scrollback_lines, replace(known, joins=joins))
     screen.is_careful = is_careful
+    screen.places.expect(dict(saved.places))
     screen.feed(saved.painted)
+    screen.places.settle()
     screen.adopt(known)
     if not session.stat(journal.OUTPUT) or (end is not None and end < at):
         return screen, at

@@ -51,6 +51,11 @@ def is_controlling(fd: int) -> bool:
     return True
 
 
+def is_in_foreground(fd: int) -> bool:
+    """Of its controlling terminal, which `fd` must be."""
+    return is_controlling(fd) and os.tcgetpgrp(fd) == os.getpgrp()
+
+
 def reopen(fd: int, path: str | None) -> int:
     """The same terminal, non-blocking, for passing to another process; `restore` it before closing it.
 
