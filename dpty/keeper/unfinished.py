@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import time
 
-from dpty.errors import Conflict, DptyError
+from dpty.errors import Conflict, DptyError, Ended
 from dpty.keeper.life import Phase
 from dpty.keeper.tasks import spawn
 from dpty.values import Any
@@ -117,32 +117,40 @@ class Unfinished:
         """The user has carried on in their own words, or there is no conversation to carry on."""
         record, mode = self._ledger.record, self._mode
         has_typed = mode.relay.typed_at > max(cut_off_at, mode.activity.signs.dialog_until)
-        return has_typed or not record.agent_session_id or record.conversation_is_empty
+        return has_typed or not record.agent_session_id
 
     async def _offer(self) -> None:
-        mode, pid = self._mode, self._course.pid
-        has_begun = False
+        before = (self._cut_off_at, self._typed_to)
+        try:
+            if await self._send():
+                self._cut_off_at, self._typed_to, self._in_a_row = None, None, self._in_a_row + 1
+                self._ledger.event("continued", "continue_prompt was sent, since the last turn was cut off")
+        except (Conflict, Ended):
+            pass  # a dialog came up, or the agent went again, so it is still owed
+        except DptyError as error:
+            self._cut_off_at = None
+            self._ledger.event("problem", f"continue_prompt could not be sent: {error}")
+        finally:
+            self._is_offering = False
+        if (self._cut_off_at, self._typed_to) != before:
+            self._on_change()
+
+    async def _send(self) -> bool:
+        mode, has_begun = self._mode, False
 
         def text() -> bytes | None:
             nonlocal has_begun
+            if self._cut_off_at is None or self._is_overtaken(self._cut_off_at):
+                return None
+            if self._ledger.record.conversation_is_empty:  # the one that was cut off could not be resumed
+                self._cut_off_at = None
+                return None
             is_free = mode.activity.now == "idle" or (mode.watcher.agent and mode.activity.now is None)
-            if self._cut_off_at is None or self._is_overtaken(self._cut_off_at) or not (is_free and self._prompt):
+            if not (is_free and self._prompt):
                 return None
             is_typed, self._typed_to, has_begun = self._typed_to == self._course.pid, self._course.pid, True
             self._on_change()  # a keeper that follows us now will only press Enter
             return b"" if is_typed else self._prompt.encode()
 
-        try:
-            await mode.volunteer(text)
-            if has_begun:
-                self._cut_off_at, self._typed_to, self._in_a_row = None, None, self._in_a_row + 1
-                self._ledger.event("continued", "continue_prompt was sent, since the last turn was cut off")
-        except DptyError as error:
-            has_begun = has_begun and not isinstance(error, Conflict) and pid == self._course.pid
-            if has_begun and self._life.phase is Phase.RUNNING:
-                self._cut_off_at = None
-                self._ledger.event("problem", f"continue_prompt could not be sent: {error}")
-        finally:
-            self._is_offering = False
-        if has_begun:
-            self._on_change()
+        await mode.volunteer(text)
+        return has_begun
