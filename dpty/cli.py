@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
 import click
 
 import dpty
-from dpty import checks, limits
+from dpty import checks
 from dpty.api.client import DEFAULT_SIZE, Client
 from dpty.api.session import Session
 from dpty.console import options
@@ -241,14 +240,11 @@ def forget(id: tuple[str, ...], ended: bool, force: bool) -> int:
 @argument("text", nargs=-1)
 @option("--no-enter", is_flag=True, help="Do not press Enter after TEXT.")
 @option("-k", "--key", "keys", metavar="KEY", multiple=True, help="Press a key, such as up. Repeatable.")
-def send(id: str, text: tuple[str, ...], no_enter: bool, keys: tuple[str, ...]) -> None:
+def send(id: str, text: tuple[str, ...], no_enter: bool, keys: tuple[str, ...]) -> int:
     """Type TEXT, then Enter, then any keys. A TEXT of - reads stdin."""
-    session = Client().get(id)
-    data: bytes | str | None = " ".join(text) if text else None
-    if data == "-":
-        data = sys.stdin.buffer.read(limits.INPUT_BYTES + 3)
-        data = data if no_enter else data.removesuffix(b"\n").removesuffix(b"\r")
-    session.send(data, enter=not no_enter, keys=keys)
+    from dpty.console import sending
+
+    return sending.send(id, text, no_enter=no_enter, keys=keys)
 
 
 @command('dpty ask work "what changed today?"\ngit diff | dpty ask reviewer - --timeout 600')

@@ -11,8 +11,7 @@ from dpty import checks, limits
 from dpty.api.results import Request, SessionInfo, describe
 from dpty.api.session import Session, check_fields
 from dpty.errors import NotFound, StorageError
-from dpty.store import config, events, state
-from dpty.store.events import Event
+from dpty.store import config, state
 from dpty.values import Value
 
 if TYPE_CHECKING:
@@ -23,6 +22,7 @@ if TYPE_CHECKING:
     from dpty.api.search import Match
     from dpty.api.several import Held
     from dpty.api.stopping import Stopped
+    from dpty.store.events import Event
 
 DEFAULT_SIZE = (80, 24)
 
@@ -197,6 +197,8 @@ class Client:
 
     def events(self, session: Session | None = None, *, follow: bool = False) -> Iterator[Event]:
         """Oldest first, of one session or of all, including those created while following."""
+        from dpty.store import events
+
         listener = events.Listener(self.home) if follow else None
         cursors: dict[str, events.Cursor] = {}
         try:

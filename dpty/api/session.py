@@ -11,7 +11,7 @@ from dpty import checks, limits, messages
 from dpty.api.connection import Gone, connect, connect_to_running
 from dpty.api.results import Chunk, Frame, Request, SessionInfo, describe
 from dpty.errors import Hibernating, InvalidInput
-from dpty.store import events, readers, state
+from dpty.store import state
 
 if TYPE_CHECKING:
     from dpty.api.conversation import Message, Reply
@@ -120,6 +120,7 @@ class Session:
         if self._tell_keeper(messages.Tag(id=agent_id)):
             return
         from dpty.agents.foreground import is_stray
+        from dpty.store import events
         from dpty.system.processes import Process
 
         with self._files.lock():
@@ -241,6 +242,8 @@ class Session:
 
     def acknowledge(self, reader: str, handled: Chunk | Frame) -> None:
         """Save the reader's place after something that it has finished with."""
+        from dpty.store import readers
+
         readers.save(self._files.folder, reader, handled.end)
 
     def requests(self) -> list[Request]:

@@ -158,9 +158,14 @@ def end_keeper(files: SessionFiles, stop_after: float | None) -> None:
 
 def _ask_to_end(files: SessionFiles, stop_after: float | None) -> Unreachable | None:
     """The reason, if the keeper cannot be made to listen."""
+    first = None
     try:
         while connection := connect(files, upgrade=False):  # a keeper that dies half way is followed by another
             with connection, contextlib.suppress(Gone):
+                anchor = _anchor(files.stored_status())
+                if first and anchor not in (None, first):
+                    break  # it has ended, and this is the run of someone's resume
+                first = first or anchor
                 connection.send(Release() if stop_after is None else Stop(timeout=stop_after))
                 while True:
                     try:
