@@ -32,14 +32,15 @@ def cli(context: click.Context) -> int | None:
     if context.invoked_subcommand:
         return None
     if has_terminal():
-        from dpty.console import picker
+        from dpty.console import switching
 
-        return picker.Picker(Client()).run()
+        return switching.pick(Client())
     ls(as_json=False, quiet=False)
     return None
 
 
 command = cli.declare
+nest_option = option("--nest", is_flag=True, help="Inside a session, attach there instead of switching.")
 
 
 @command('dpty new -n work -C ~/proj -- claude --model sonnet "fix the bug"', allow_interspersed_args=False)
@@ -52,31 +53,44 @@ command = cli.declare
 @setting_options
 @option("--pipe", is_flag=True, help="Run on pipes that carry JSON lines, not on a terminal.")
 @option("--rm", is_flag=True, help="Forget the session once it has exited with status 0.")
+@nest_option
 @argument("cmd", nargs=-1)
-def new(cmd: tuple[str, ...], detached: bool, size: tuple[int, int] | None, **settings: Any) -> int:
+def new(cmd: tuple[str, ...], detached: bool, nest: bool, size: tuple[int, int] | None, **settings: Any) -> int:
     """Start CMD, or your shell, in a new session and attach to it."""
     if detached or not has_terminal():
         say(Client().create(cmd, size=size or DEFAULT_SIZE, **settings).id)
         return 0
-    from dpty.console import attach
+    from dpty.console import attach, switching
 
-    return attach.attach(attach.create_here(Client(), cmd, size=size, **settings), is_new=True)
+    return switching.enter_new(Client(), attach.create_here(Client(), cmd, size=size, **settings), nest=nest)
 
 
-@command("dpty attach work\nssh -t host dpty attach -c main", "attach")
+@command("dpty attach work\ndpty attach --share work\nssh -t host dpty attach -c main", "attach")
 @option("-c", "--create", is_flag=True, help="Create a shell of that name if there is none, or reopen it.")
 @option("--read-only", is_flag=True, help="Watch without replacing, typing or resizing.")
+@option("--share", is_flag=True, help="Join without replacing. Whoever typed last sets the size.")
+@option("--lines", metavar="N", type=click.IntRange(0), help="Restore at most N rows of scrollback.")
+@nest_option
 @session_argument(required=False)
-def attach_(id: str | None, create: bool, read_only: bool) -> int:
-    """Attach this terminal to a session.
+def attach_(id: str | None, **settings: Any) -> int:
+    """Attach this terminal to a session, or inside one, switch to it.
 
-    ID defaults to the one used last. A lost session is resumed first. Exits 0 on detach, or with the
-    program's status when it ends.
+    ID may be the start of a name. It defaults to the one used last, and - is the one before that. A lost
+    session is resumed first. Exits 0 on detach, or with the program's status when it ends.
     """
-    from dpty.console import attach
+    from dpty.console import switching
 
-    session, is_new = attach.choose(Client(), id, create)
-    return attach.attach(session, read_only=read_only, is_new=is_new)
+    return switching.enter(Client(), id, **settings)
+
+
+@command("dpty switch api\ndpty switch -")
+@session_argument(required=False)
+def switch(id: str | None) -> None:
+    """Move the terminal that this is typed at to another session.
+
+    ID may be the start of a name, or - for the session before this one. With no ID, opens the picker.
+    """
+    Client().switch(id)
 
 
 @command("dpty detach work")

@@ -11,6 +11,7 @@ from dpty import checks, limits
 from dpty.api.results import Request, SessionInfo, describe
 from dpty.api.session import Session, check_fields
 from dpty.errors import NotFound, StorageError
+from dpty.messages import Switch
 from dpty.store import config, state
 from dpty.values import Value
 
@@ -142,6 +143,20 @@ class Client:
             return not info.pipe, not info.attached, used_at or info.created_at
 
         return Session(self.home, max(usable, key=rank).id)
+
+    def switch(self, reference: str | None = None) -> None:
+        """Move the terminal that this process is at to that session, with "-" to the one before, or to the picker.
+
+        Raises Conflict unless standard input is a session's own terminal, and a user's terminal is attached to it.
+        """
+        from dpty.api import switching
+
+        here = switching.require_own_session(self.home)
+        if reference == switching.BACK:
+            how = Switch(to=switching.before_last(self.home, here), back=True)
+        else:
+            how = Switch(to=None if reference is None else self.get(reference, name_prefix=True).id)
+        switching.move(here, how)
 
     def resume_all(self, *, keep_trying: float = 0) -> Iterator[Resumed]:
         """Bring back every lost session that is safe to run again. Nothing happens until this is iterated.

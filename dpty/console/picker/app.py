@@ -75,16 +75,6 @@ class Picker:
             if view.search:
                 view.search.cancel()
 
-    def run(self) -> int:
-        last, message = None, ""
-        while choice := self.choose(last=last, message=message):
-            last, message = choice[0].id, ""
-            try:
-                attach.attach(choice[0], is_new=choice[1])
-            except DptyError as error:
-                message = str(error)
-        return 0
-
     def _later(self, change: Callable[[], object] = lambda: None) -> None:
         def apply() -> None:
             change()

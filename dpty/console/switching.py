@@ -1,0 +1,141 @@
+"""A terminal's way from session to session, and through the picker.
+
+The command that first took the terminal stays with it all the way. One typed later, inside a session, only tells that
+session's keeper where to send it, so nothing nests.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from dpty.api import switching
+from dpty.api.client import Client
+from dpty.api.session import Session
+from dpty.console import attach
+from dpty.console.loan import Loan
+from dpty.console.output import complain, has_terminal
+from dpty.errors import Conflict, DptyError, NotFound
+from dpty.messages import Switch
+from dpty.store import state
+from dpty.values import build, replace
+
+if TYPE_CHECKING:
+    from dpty.console.picker import Picker
+
+
+def pick(client: Client) -> int:
+    return 0 if _move_own_terminal(client, Switch()) else Journey(client, is_from_picker=True).run(Switch())
+
+
+def enter(client: Client, reference: str | None, *, create: bool, nest: bool, **manner: Any) -> int:
+    """`dpty attach`. `manner` is the rest of a `Switch`."""
+    if reference == switching.BACK:
+        how = Switch(to=switching.before_last(client.home, switching.own_session(client.home)), back=True)
+    else:
+        session, is_new = attach.choose(client, reference, create)
+        how = Switch(to=session.id, is_new=is_new)
+    return _go(client, replace(how, returns=manner["read_only"], **manner), nest)
+
+
+def enter_new(client: Client, session: Session, *, nest: bool) -> int:
+    return _go(client, Switch(to=session.id, is_new=True, returns=True), nest)
+
+
+def _go(client: Client, how: Switch, nest: bool) -> int:
+    files = state.SessionFiles(client.home, how.to or "")
+    if files.stored_status().pipe:
+        return attach.to_pipes(files, read_only=how.read_only)
+    attach.require_terminal()
+    return 0 if not nest and _move_own_terminal(client, how) else Journey(client).run(how)
+
+
+def _move_own_terminal(client: Client, how: Switch) -> bool:
+    """False if there is none that can be moved there. Attaching in place will then either work, or say why not."""
+    if not (has_terminal() and (here := switching.own_session(client.home))):
+        return False
+    try:
+        switching.move(here, how)
+    except Conflict:
+        return False
+    return True
+
+
+class Journey:
+    """Each step is a `Switch`, and one with nowhere to go is the picker."""
+
+    def __init__(self, client: Client, *, is_from_picker: bool = False) -> None:
+        self._client, self._is_from_picker, self._loan = client, is_from_picker, Loan()
+        self._here: Switch | None = None  # the latest visit
+        self._before: Switch | None = None
+        self._shared: set[str | None] = set()  # where others stayed on, whom coming back must not replace
+        self._is_away = False  # from a session that it has not finished with
+        self._message = ""
+
+    def run(self, step: Switch) -> int:
+        """Returns the exit status for the command."""
+        following: Switch | int = step
+        try:
+            while isinstance(following, Switch):
+                following = self._visit(following) if following.to else self._choose()
+        finally:
+            self._loan.end()
+        return following
+
+    @cached_property
+    def _picker(self) -> Picker:
+        from dpty.console.picker import Picker
+
+        return Picker(self._client)
+
+    def _choose(self) -> Switch | int:
+        self._loan.end()
+        here, message, self._message = self._here, self._message, ""
+        choice = self._picker.choose(last=here.to if here else None, message=message, is_over_session=self._is_away)
+        if choice:
+            return Switch(to=choice[0].id, is_new=choice[1])
+        return _again(here) if here and self._is_away else 0
+
+    def _visit(self, step: Switch) -> Switch | int:
+        if step.back and self._before and self._can_return_to(self._before):
+            step = replace(step, to=self._before.to)
+        step = replace(step, share=step.share or step.to in self._shared)
+        try:
+            outcome = attach.visit(self._loan, state.SessionFiles(self._client.home, step.to or ""), step)
+        except DptyError as error:
+            self._loan.end()
+            if not (self._is_from_picker or self._is_away):
+                raise
+            self._message = str(error)
+            self._is_away = self._is_away and self._here is not None and self._here.to != step.to
+            return Switch()
+        if self._here and self._here.to != step.to:
+            self._before = self._here
+        self._here, farewell = step, outcome.farewell
+        (self._shared.add if farewell.shared else self._shared.discard)(step.to)
+        self._is_away = bool(farewell.switch) and not outcome.signal
+        if farewell.switch and self._is_away:
+            return build(Switch, farewell.switch)
+        complain(outcome.message)
+        is_done_with = farewell.end != "replaced" and (step.read_only or farewell.end != "detached")
+        if outcome.signal:
+            return outcome.status
+        if step.returns and is_done_with and self._before and self._is_free(self._before):
+            return _again(self._before)
+        self._message = "" if farewell.end == "detached" else outcome.message
+        return Switch() if self._is_from_picker else outcome.status
+
+    def _can_return_to(self, step: Switch) -> bool:
+        try:
+            return switching.can_return_to(state.SessionFiles(self._client.home, step.to or ""))
+        except NotFound:
+            return False
+
+    def _is_free(self, step: Switch) -> bool:
+        """To go back to unasked, which must neither start a program nor replace anyone."""
+        status = state.statuses(self._client.home).get(step.to or "")
+        return bool(status and status.state == "running" and (not status.attached or step.to in self._shared))
+
+
+def _again(step: Switch) -> Switch:
+    return replace(step, back=False, is_new=False, returns=False, lines=None)
