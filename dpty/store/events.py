@@ -34,7 +34,7 @@ class Event(Value):
     event: str
     reason: str
     details: dict[str, Any]
-    host: str | None = None  # None for this machine
+    host: str | None  # None for this machine
 
 
 def append(files: SessionFiles, event: str, reason: str, **details: object) -> None:
@@ -96,7 +96,7 @@ def _parse(line: bytes, name: str) -> Event | None:
         # A line that a crash tore has the next one joined on.
         details = json.loads(line[line.rfind(b'{"time": ') :])
         common = {key: details.pop(key) for key in ("time", "session", "event", "reason")}
-        return Event(**common, name=name, details=details)
+        return Event(**common, name=name, details=details, host=None)
     except (ValueError, TypeError, KeyError, AttributeError):
         return None
 
