@@ -161,7 +161,7 @@ def test_with_starship_zoxide_direnv_and_kittys_integration(dpty, name):
 
 def test_prompts_are_marked_and_the_marks_survive_an_attach(dpty):
     shell = Shell(dpty, "bash")
-    for line in ("seq 600", "echo " + "long " * 30, "seq 30", "echo last"):
+    for line in ("seq 600", "echo " + "long " * 30, r"printf '\n\e[44m\e[K\e[m\n\n'", "seq 2000", "echo last"):
         shell.run(line)
     for _ in range(2):
         dpty.wait(shell.id, "--activity", "idle")

@@ -15,38 +15,45 @@ _PROMPT, _OUTPUT = b"\x1b]133;A;redraw=0\x1b\\", b"\x1b]133;C\x1b\\"
 
 
 def prompt_rows(terminal: Terminal, first: int, end: int) -> list[int]:
-    """Those that also begin a line. A reference is slow to make and quick to move, so one serves a whole page."""
-    found: list[int] = []
-    row, kind, y = ffi.new("GhosttyRow*"), ffi.new("int*"), end - 1
-    read_row, read_kind, key = lib.ghostty_grid_ref_row, lib.ghostty_row_get, lib.GHOSTTY_ROW_DATA_SEMANTIC_PROMPT
-    kinds: dict[int, bool] = {}
-    while y >= first:
-        ref = terminal.ref(0, y)
-        for ref.y in range(ref.y, max(-1, ref.y - (y - first) - 1), -1):  # noqa: B020
-            read_row(ref, row)
-            if (flags := row[0] >> 32) not in kinds:  # the lower half only says where its cells are
-                check(read_kind(row[0], key, kind))
-                kinds[flags] = kind[0] == lib.GHOSTTY_ROW_SEMANTIC_PROMPT
-            if kinds[flags] and terminal.line_start(y) == y:
-                found.append(y)
-            y -= 1
-    return found[::-1]
+    """Those that also begin a line."""
+    return [y for y, _ in _prompts(terminal, first, end)]
 
 
 def history(terminal: Terminal, painter: Painter, first: int, end: int, *, links: bool) -> Iterator[bytes]:
     """As `Painter.history`, with the marks."""
-    pieces: list[bytes] = []
-    prompts = prompt_rows(terminal, first, end)
-    for start, stop in zip([first, *prompts], [*prompts, end], strict=True):
-        is_prompt = bool(pieces)
-        pieces.append(b"")
-        for piece in painter.history(start, stop, links=links):
-            pieces.append(marked(piece) if is_prompt else piece)
-            is_prompt = False
-            if stop - start > 100 or len(pieces) > 100:
-                yield b"".join(pieces)
-                pieces = [b""]
-    yield b"".join(pieces)
+    ahead, done = [number for _, number in reversed(_prompts(terminal, first, end))], 0
+    for piece in painter.history(first, end, links=links):
+        lines = piece.split(b"\r\n")
+        while ahead and ahead[-1] < done + len(lines) - 1:
+            at = ahead.pop() - done
+            lines[at] = marked(lines[at])
+        done += len(lines) - 1
+        yield b"\r\n".join(lines)
+
+
+def _prompts(terminal: Terminal, first: int, end: int) -> list[tuple[int, int]]:
+    """The row of each, and the number of its line, counted from `first`."""
+    found, number, is_continued = [], 0, False
+    for y, (is_prompt, wraps) in enumerate(reversed([*_kinds_upward(terminal, first, end)]), first):
+        if is_prompt and not is_continued:
+            found.append((y, number))
+        number, is_continued = number + (not wraps), wraps
+    return found
+
+
+def _kinds_upward(terminal: Terminal, first: int, end: int) -> Iterator[tuple[bool, bool]]:
+    """Whether each row is a prompt, and whether it wraps. A reference is slow to make, so one serves a whole page."""
+    row, kind, read_row = ffi.new("GhosttyRow*"), ffi.new("int*"), lib.ghostty_grid_ref_row
+    known: dict[int, tuple[bool, bool]] = {}
+    while end > first:
+        ref = terminal.ref(0, end - 1)
+        for _ in range(min(ref.y + 1, end - first)):
+            read_row(ref, row)
+            end, ref.y = end - 1, max(0, ref.y - 1)
+            if (flags := row[0] >> 32) not in known:  # the lower half only says where its cells are
+                check(lib.ghostty_row_get(row[0], lib.GHOSTTY_ROW_DATA_SEMANTIC_PROMPT, kind))
+                known[flags] = kind[0] == lib.GHOSTTY_ROW_SEMANTIC_PROMPT, terminal.row_has(end, "WRAP")
+            yield known[flags]
 
 
 def marked(painted: bytes) -> bytes:
