@@ -47,8 +47,7 @@ if __name__ == "__main__":
             time.sleep(0.2)
         rows.append(beside_click(rig, f"`status`, {SESSIONS} live sessions", "status"))
         assert not any(info.keeper_pid for info in client.list()), "it woke a keeper"
-        if "--no-alerts" not in sys.argv:
-            rows.append(alert_delay(rig, client))
+        rows.append(alert_delay(rig, client))
         for info in client.list()[SESSIONS:]:
             client.get(info.id).stop()
             client.get(info.id).forget()

@@ -85,6 +85,8 @@ class _Lookout:
                 time.sleep(_SETTLE_SECONDS if self._news.pending else _GATHER_SECONDS)
 
     def _look(self) -> None:
+        if not self.audience:  # between two sessions or two keepers, or else in the picker, which shows it all
+            time.sleep(_SETTLE_SECONDS)
         audience, statuses = self.audience, attention.needy(self._home)
         in_view = {key: each for key, each in statuses.items() if not audience or key == audience.session_id}
         self._news.pass_over(in_view)
