@@ -62,6 +62,36 @@ def test_an_exact_name_wins_and_leaving_and_enter_flips_between_two(dpty):
         visit(dpty, picker, "\r", name)
 
 
+def test_the_picker_says_why_it_is_back_and_does_not_offer_a_lost_command_first(dpty):
+    speaker(dpty, "work")
+    dpty.attach(once := speaker(dpty, "deploy")).detach()
+    dpty.kill_keeper(once)
+    picker = dpty.terminal(size=(120, 24))
+    see_chosen(picker, "work")
+    picker.type("\r")
+    dpty.reach("work", attached=True)
+    dpty.attach("work")
+    picker.expect(r"\x1b7(.|\n)*dpty>(.|\n)*replaced by a new attach to work on /dev/")
+
+
+@pytest.mark.usefixtures("sandbox")
+def test_an_agent_hibernates_keeps_its_preview_and_wakes_on_enter(dpty):
+    session = dpty.new("claude", "say:sleepy")
+    dpty.reach(session, attention="done")
+    picker = dpty.terminal()
+    picker.see("^Z hibernate")
+    while True:  # claude runs git for a moment after a turn, which counts as a background job
+        picker.type("\x1ay")
+        if picker.expect("hibernating|background job")[0] == b"hibernating":
+            break
+    picker.close()
+    picker = dpty.terminal()
+    picker.see("heard:sleepy")
+    assert dpty.info(session)["status"] == "hibernating"
+    picker.type("\r")
+    until(lambda: picker.read() and dpty.info(session)["attached"])
+
+
 def test_keys_typed_straight_after_enter_reach_the_session(dpty):
     dpty.shell("-n", "work")
     picker = dpty.terminal()

@@ -29,7 +29,7 @@ _TAILS = {"NAME": 0.5, "DIRECTORY": 1.0}  # names often differ only at their end
 _ALL = 10_000
 # Who gets the terminal's columns, first to last. A heading is left out unless its first claim is met in full.
 _CLAIMS = (
-    *(("STATUS", _ALL), ("NAME", 8), ("FOR", _ALL), ("NAME", 16), ("DIRECTORY", 8), ("NAME", 24), ("DIRECTORY", 18)),
+    *(("STATUS", _ALL), ("NAME", 8), ("FOR", _ALL), ("NAME", 16), ("DIRECTORY", 9), ("NAME", 24), ("DIRECTORY", 18)),
     *(("DOING", 12), ("NAME", 32), ("KIND", 8), ("DOING", 24), ("DIRECTORY", 28), ("ID", _ALL), ("NAME", 48)),
     *(("DOING", 48), ("DIRECTORY", 60), ("KIND", 20), ("NAME", _ALL), ("DIRECTORY", _ALL), ("DOING", _ALL)),
 )

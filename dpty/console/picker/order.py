@@ -45,5 +45,10 @@ def shortlist(infos: Sequence[SessionInfo], typed: str) -> list[SessionInfo]:
 
 def first_choice(infos: Sequence[SessionInfo], last: str | None) -> str | None:
     """Not the session that was just left, so that leaving and Enter flips between two."""
-    usable = [info.id for info in infos if is_live(info) and not info.pipe]
+    usable = [info.id for info in infos if is_live(info) and not (info.pipe or _would_run_again(info))]
     return next((each for each in usable if each != last), usable[0] if usable else None)
+
+
+def _would_run_again(info: SessionInfo) -> bool:
+    """A lost one-off command, which Enter out of habit must not repeat."""
+    return (info.status, info.kind, info.restart) == ("lost", "process", "never")
