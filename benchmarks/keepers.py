@@ -107,8 +107,7 @@ def loss(rig):
         for count in range(30):
             os.kill(json.loads(rig.dpty("ls", "--json"))[0]["keeper_pid"], signal.SIGKILL)
             terminal.drain(0.3 + count / 1000)
-        rig.dpty("send", "s", "-k", "ctrl-c")
-        terminal.drain(0.3)
+    rig.dpty("stop", "s")
     whole = {int(number) for number in re.findall(r"(?m)^(\d+) (?:\1 ){49}", rig.dpty("logs", "--raw", "s"))}
     lost = max(whole) + 1 - len(whole)
     yield ["Lines lost to 30 kills, at one line each 0.5 ms", str(lost), f"of {max(whole) + 1:,}"]

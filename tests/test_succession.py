@@ -46,7 +46,7 @@ def runs_from(dpty, session, copy):
 def test_an_idle_keeper_leaves_and_nothing_else_changes(restless):
     dpty, session = restless, restless.shell("-l", "k=v")
     dpty("send", session, r"cd /usr; printf '\033]2;mine\007'; sleep 600")
-    before = dpty.reach(session, foreground="sleep", title="mine")
+    before = dpty.reach(session, foreground="sleep", title="mine", activity="working")
     assert away(dpty, session) == before | {"keeper_pid": None}
     holder = psutil.Process(before["holder_pid"])
     switches = until(lambda: holder.status() == "sleeping" and holder.num_ctx_switches())
