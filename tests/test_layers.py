@@ -108,7 +108,7 @@ def loaded(source, *flags):
 
 JSON = "json _json re copyreg enum functools collections keyword operator reprlib types"
 HOOK = f"dpty {JSON} __future__ fcntl select shlex struct _socket _struct"
-KEEPER = f"{HOOK} _datetime datetime math _queue resource signal termios"
+KEEPER = f"{HOOK} math _queue resource signal termios"
 
 
 @pytest.mark.parametrize(

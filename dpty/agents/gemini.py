@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-from datetime import datetime
 
 from dpty.agents import evidence
 from dpty.agents.base import Agent, Context, Observation, Storage
@@ -80,7 +79,7 @@ class Gemini(Agent):
             return False
         typed = (entry for path in self._just_changed("logs.json", context) for entry in evidence.read_json(path) or ())
         return any(
-            evidence.is_since_enter(datetime.fromisoformat(entry["timestamp"]).timestamp(), context)
+            evidence.is_since_enter(evidence.unix_time(entry["timestamp"]), context)
             for entry in typed
             if entry["message"].strip() in ("/clear", "/new")
         )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from datetime import datetime
 
 from dpty.agents import evidence
 from dpty.agents.base import UUID, Agent, Context, Observation
@@ -62,9 +61,7 @@ class Grok(Agent):
         ours = [entry for entry in evidence.read_json(path) or () if entry["pid"] in pids]
         if not ours:
             return Observation()
-        opened_at, newest = max(
-            (datetime.fromisoformat(each["opened_at"]).timestamp(), each["session_id"]) for each in ours
-        )
+        opened_at, newest = max((evidence.unix_time(each["opened_at"]), each["session_id"]) for each in ours)
         held = dict(evidence.held_open(processes, rf"/({UUID})/events\.jsonl$"))
         if context.conversation not in held or evidence.is_since_enter(opened_at, context):
             return Observation(conversation=newest)
