@@ -119,7 +119,7 @@ def test_sessions_that_an_old_dpty_stored_open_whole(dpty, released):
     for info in json.loads(released("ls", "--json")):
         assert info.items() <= dpty.info(info["id"]).items()
         for words in (["screen", "--scrollback"], ["logs"], ["events", "--json"]):
-            assert dpty(*words, info["id"]).strip() == released(*words, info["id"])
+            assert dpty(*words, info["id"]).replace(', "host": null', "").strip() == released(*words, info["id"])
     unread = dpty("logs", shell, "--reader", "r").split()
     assert "unread0" in unread and "read0" not in unread
     dpty.run("wait", ended, status=3)

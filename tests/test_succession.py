@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 import dpty as api
-from tests.support.driver import BASH, python, until
+from tests.support.driver import BASH, cmdline, python, until
 from tests.test_attach import assert_restores
 from tests.test_faults import copy_of_the_package, still_works
 from tests.test_takeover import kinds
@@ -28,7 +28,9 @@ def restless(dpty):
 
 def away(dpty, session):
     info = dpty.reach(session, keeper_pid=None, status="running")
-    until(lambda: not any(each.name() == "dpty-keeper" and session in each.cmdline() for each in dpty.processes()))
+    until(
+        lambda: not any(cmdline(each)[:1] == ["dpty-keeper"] and session in cmdline(each) for each in dpty.processes())
+    )
     return info
 
 

@@ -23,7 +23,7 @@ ASKED = {"type": "control_request", "request_id": "1", "request": {"subtype": "c
 
 
 def kinds(dpty, session):
-    return [event["event"] for event in dpty.events(session)]
+    return [event["event"] for event in dpty.events(session) if event["event"] != "activity"]
 
 
 def kill_keepers(session):
