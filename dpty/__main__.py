@@ -37,24 +37,19 @@ def _show_status() -> int | None:
 def _run() -> int:
     if sys.argv[1:] in (["status"], ["status", "--json"]) and (shown := _show_status()) is not None:
         return shown
-    import click
-
-    from dpty.cli import cli
     from dpty.console.output import complain
     from dpty.errors import DptyError
     from dpty.system.title import set_title
 
-    set_title("dpty", *sys.argv[1:])
-    gc.freeze()
-    gc.enable()
+    words = sys.argv[1:]
+    set_title("dpty", *words)
     try:
-        status = cli.main(prog_name="dpty", standalone_mode=False)
-    except click.UsageError as error:
-        command = error.ctx.command_path if error.ctx else "dpty"
-        complain(f"{' '.join(error.format_message().split())} See {command} --help.")
-        return 2
-    except click.Abort:
-        return 130
+        # With no option there is nothing to parse, and importing click would take nearly half of the time.
+        if words[:1] == ["send"] and len(words) > 2 and not any(word.startswith("-") for word in words):
+            from dpty.console import sending
+
+            return sending.send(words[1], words[2:])
+        return _parse_and_run()
     except SystemExit as ending:  # shell completion
         return int(ending.code or 0)
     except DptyError as error:
@@ -66,7 +61,24 @@ def _run() -> int:
     except Exception as error:
         complain(f"dpty hit a bug of its own ({error!r:.200}); {_note_bug(error)}")
         return 1
-    return int(status or 0)
+
+
+def _parse_and_run() -> int:
+    import click
+
+    from dpty.cli import cli
+    from dpty.console.output import complain
+
+    gc.freeze()
+    gc.enable()
+    try:
+        return int(cli.main(prog_name="dpty", standalone_mode=False) or 0)
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "dpty"
+        complain(f"{' '.join(error.format_message().split())} See {command} --help.")
+        return 2
+    except click.Abort:
+        return 130
 
 
 def _note_bug(error: Exception) -> str:

@@ -126,6 +126,4 @@ def test_keepers_and_hooks_load_only_what_is_listed(modules, allowed):
 
 
 def test_quick_commands_load_little_more_than_click():
-    assert (
-        loaded("import dpty.cli, dpty.console.attach") - loaded("import click") - {*KEEPER.split(), "locale"} == set()
-    )
+    assert loaded("import dpty.cli, dpty.console.attach") - loaded("import click") - {*KEEPER.split()} == set()
