@@ -80,10 +80,14 @@ def test_an_agent_hibernates_keeps_its_preview_and_wakes_on_enter(dpty):
     dpty.reach(session, attention="done")
     picker = dpty.terminal()
     picker.see("^Z hibernate")
-    while True:  # claude runs git for a moment after a turn, which counts as a background job
-        picker.type("\x1ay")
-        if picker.expect("hibernating|background job")[0] == b"hibernating":
-            break
+    picker.type("\x1ay")
+
+    def is_asleep():
+        if picker.read() and "left running" in "".join(picker.lines()):  # claude runs git for a moment after a turn
+            picker.type("\x1ay")
+        return "hibernating" in picker.lines()[2]
+
+    until(is_asleep, describe=lambda: "\n".join(picker.lines()))
     picker.close()
     picker = dpty.terminal()
     picker.see("heard:sleepy")
