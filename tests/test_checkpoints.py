@@ -77,5 +77,5 @@ def test_a_version_1_checkpoint_keeps_the_widths_that_it_was_drawn_with(tmp_path
     header = '{"version": 1, "at": 0, "marks": 0, "size": [6, 2]}'
     (tmp_path / saved.FILE).write_text(f"{header}\nनिर्दिष्ट\r\nnext")  # seven cells unless it is clustered
     with Folder(str(tmp_path)) as folder:
-        screen = saved.load(folder, (6, 2), 100, traits.UNKNOWN)[0]
+        screen = saved.load(folder, saved.parse(folder.read(saved.FILE)), (6, 2), 100, traits.UNKNOWN)[0]
         assert text(screen) == "निर्दिष्ट\nnext\n"
