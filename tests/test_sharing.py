@@ -181,6 +181,16 @@ def test_a_watcher_that_types_is_told_how_to_leave_and_then_sees_the_screen_agai
     assert_shows_screen(dpty, xterm, session, watcher)
 
 
+def test_sharers_all_stay_through_a_restart(dpty, xterm):
+    session = dpty.shell()
+    terminals = pair(dpty, xterm, session)
+    dpty("restart", session)
+    until(lambda: all(each.read() for each in terminals) and str(dpty.events(session)).count("'attach'") == 4)
+    terminals[1].type("echo again$((1+1))\r")
+    for terminal in terminals:
+        terminal.expect("again2")
+
+
 def test_a_watcher_has_no_switch_key(dpty, xterm):
     dpty.configure('switch_key = "ctrl-]"\ndetach_key = "none"')
     watcher = join(dpty, xterm, dpty.shell(), "--read-only")

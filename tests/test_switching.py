@@ -197,6 +197,20 @@ def test_a_terminals_place_outlasts_its_attach_and_its_keeper(dpty, xterm, meanw
     assert numbers(xterm, dpty.attach(work), work) == [*range(1, 701)]
 
 
+@pytest.mark.parametrize("change", ["output", "size"])
+def test_a_picture_drawn_ahead_is_not_shown_once_it_is_out_of_date(dpty, xterm, change):
+    one, two = shells(dpty, "one", "two")
+    terminal = dpty.attach(one)
+    hop(dpty, terminal, "seq 15; dpty switch two", two)
+    settle(dpty, one, terminal)
+    if change == "output":
+        count_out(dpty, one, 1, 5)
+    else:
+        dpty.attach(one, size=(80, 5)).close()
+    hop(dpty, terminal, "dpty switch one", one)
+    assert_shows_screen(dpty, xterm, one, terminal)
+
+
 def test_lines_limits_the_scrollback(dpty, xterm):
     (work,) = shells(dpty, "work")
     count_out(dpty, work, 1, 500)

@@ -16,9 +16,10 @@ from dpty.api.results import describe
 from dpty.api.session import Session
 from dpty.api.text import read_screen
 from dpty.console.loan import Loan, device
-from dpty.console.output import has_terminal, write
+from dpty.console.output import complain, has_terminal, write
 from dpty.errors import Conflict, DptyError, InvalidInput, NotFound
 from dpty.messages import Farewell, Switch
+from dpty.screen import detach_key
 from dpty.store import attention, config, login, state
 from dpty.system import terminal
 from dpty.system.title import set_title
@@ -92,6 +93,8 @@ def visit(loan: Loan, files: state.SessionFiles, how: Switch) -> Outcome:
         login.publish(files.folder, dict(os.environ))
     # The record is read only if the config has something to say about kinds.
     kind = describe(files.home, files.id).kind if "agents" in settings.table else ""
+    if is_up and how.read_only:
+        complain(f"watching {files.reference()}; {detach_key.way_out(settings.get(kind, 'detach_key'))} leaves")
     while is_up and (connection := connect(files)):
         with connection:
             farewell, caught = loan.lend(files, connection, how, settings, kind)

@@ -68,7 +68,7 @@ class Journey:
         self._client, self._is_from_picker, self._loan = client, is_from_picker, Loan()
         self._here: Switch | None = None  # the latest visit
         self._before: Switch | None = None
-        self._shared: set[str | None] = set()  # where others stayed on, whom coming back must not replace
+        self._shared: set[str | None] = set()  # where it has had company, which coming back must not replace
         self._is_away = False  # from a session that it has not finished with
         self._message = ""
 
@@ -112,7 +112,8 @@ class Journey:
         if self._here and self._here.to != step.to:
             self._before = self._here
         self._here, farewell = step, outcome.farewell
-        (self._shared.add if farewell.shared else self._shared.discard)(step.to)
+        if step.share or farewell.shared:
+            self._shared.add(step.to)
         self._is_away = bool(farewell.switch) and not outcome.signal
         if farewell.switch and self._is_away:
             return build(Switch, farewell.switch)

@@ -51,20 +51,13 @@ class Keyboard:
     ) -> None:
         self._loop, self._relay, self._floor, self._client, self._fd = loop, relay, floor, client, fd
         self._on_keys, self._on_survey, self._on_refused = floor.on_keys, on_survey, on_refused
-        self._read_only, self._key, self._leave_key = (
-            request.read_only,
-            own_keys(request),
-            detach_key.parse(request.detach_key),
-        )
+        self._read_only, self._key = request.read_only, own_keys(request)
+        self._leave_key = detach_key.parse(request.detach_key)
         self._key_timer = Timer(loop, self._release_key)
         self.survey: Survey | None = None  # while answers may yet come
         self._survey_timer, self._held_timer = Timer(loop, self._end_survey), Timer(loop, self._release_held)
         self._asked_at = self._check_at = 0.0
         self._is_parting = False
-
-    @property
-    def way_out(self) -> str:
-        return "Ctrl-" + (self._leave_key or "c").upper().replace(" ", "Space")
 
     def listen(self, wanted: bool) -> None:
         if wanted:

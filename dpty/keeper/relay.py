@@ -14,7 +14,7 @@ from dpty import limits
 from dpty.keeper.loop import Loop, Outlet
 from dpty.messages import Farewell
 from dpty.store.events import timestamp
-from dpty.values import Any
+from dpty.values import Any, replace
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -279,6 +279,8 @@ class Relay:
     def _remove(self, leaving: list[Client], reason: str, farewell: Farewell | None) -> None:
         """They are dismissed before the next driver resizes the screen that they show."""
         were_attached = [client for client in self.attached if client in leaving]
+        farewell = farewell or Farewell(end="detached")
+        farewell = replace(farewell, shared=len(self.attached) > 1 and farewell.end != "replaced")
         self.clients = [client for client in self.clients if client not in leaving]
         self.attached = [client for client in self.attached if client not in leaving]
         if self.driver in leaving:
@@ -288,7 +290,7 @@ class Relay:
         if were_attached and not self.attached:
             self._on_attachment()
         for client in leaving:
-            client.dismiss(farewell or Farewell(end="detached"))
+            client.dismiss(farewell)
         if were_attached and self.attached:
             self.lead(self.driver or self.attached[0])
         self.update_flow()

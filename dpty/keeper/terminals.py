@@ -11,6 +11,7 @@ from dpty.keeper.floor import Floor
 from dpty.keeper.loop import Timer
 from dpty.keeper.tasks import Future, sleep, spawn
 from dpty.keeper.viewer import Viewer
+from dpty.keeper.welcome import Welcome
 from dpty.screen import replies, traits
 from dpty.system import terminal
 from dpty.values import Any, build, replace
@@ -50,6 +51,7 @@ class Terminals:
         self._entered: tuple[Viewer | None, float] = (None, relay.entered_at)  # an earlier driver's last Enter
         self._was_current: dict[str, bool] = recalled.get("terminals", {})  # for each of the last keeper's
         self._replaced_by: str | None = None  # what has replaced those, if they have yet to come back
+        self._welcome = Welcome(loop, display)
         self._held: set[Viewer] = set()  # those whose descriptors we have
         self._unseen: tuple[int, bytes | None] = (-1, None)  # by the last keeper's terminal, and where that ends
         if order.await_terminal if order else recalled["driver"]:
@@ -90,7 +92,7 @@ class Terminals:
         viewer = Viewer(self._loop, relay, display, self._floor, peer, request, self._on_survey, self._on_change)
         relay.add(viewer)  # first, so that whatever fails now, its descriptor is released
         self._held.add(viewer)
-        viewer.released.then(lambda: self._held.discard(viewer))
+        viewer.released.then(lambda: self._on_released(viewer))
         if not (request.read_only or request.share or request.returning):
             self._replaced_by = (request.tty or "a terminal") + (f" from {request.origin}" if request.origin else "")
             relay.replace_driver(self._replaced_by)
@@ -109,7 +111,7 @@ class Terminals:
             )
         else:
             viewer.traits = known
-            viewer.paint()
+            viewer.paint(self._welcome.take(viewer.name))
         viewer.listen(True)
         if leads:
             self._unseen = (-1, None)
@@ -148,6 +150,7 @@ class Terminals:
 
     def insert(self, drawn: Future[bytes] | Future[bytes | None]) -> None:
         """Show on every terminal what the display is making at this point in the output."""
+        self._welcome.discard()
         for viewer in self._viewers():
             viewer.amend(drawn)
 
@@ -191,6 +194,11 @@ class Terminals:
     def _viewers(self) -> list[Viewer]:
         return [client for client in self._relay.clients if isinstance(client, Viewer)]
 
+    def _on_released(self, viewer: Viewer) -> None:
+        self._held.discard(viewer)
+        if viewer.request.terminal and all(other.name != viewer.name for other in self._viewers()):
+            self._welcome.expect(viewer.name)
+
     def _stop_awaiting(self) -> None:
         if self._relay.attached and not self._relay.driver:  # the last keeper's driver has not come back
             self._relay.lead(self._relay.attached[0])
@@ -199,6 +207,7 @@ class Terminals:
     def _resize(self, size: terminal.Size | None, *, is_reported: bool = False, besides: Viewer | None = None) -> None:
         """`is_reported`: the terminal itself tells a program that has asked for size reports."""
         if size and size != self._display.size:
+            self._welcome.discard()
             viewers = [viewer for viewer in self._viewers() if viewer is not besides]
             for viewer in viewers:
                 viewer.make_way(size)

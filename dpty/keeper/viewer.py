@@ -18,7 +18,7 @@ from dpty.keeper.loop import Loop, Outlet, Timer
 from dpty.keeper.relay import Client, Relay
 from dpty.keeper.tasks import Future
 from dpty.limits import MIB
-from dpty.screen import restore, sequences
+from dpty.screen import detach_key, restore, sequences
 from dpty.screen.picture import Picture
 from dpty.screen.queries import QueryFilter
 from dpty.screen.traits import Traits
@@ -113,14 +113,23 @@ class Viewer(Client):
 
     # Arriving
 
-    def paint(self) -> None:
-        """The questions go ahead of the picture, so that the answers are the terminal's own, and nothing waits."""
+    def paint(self, ready: bytes) -> None:
+        """The questions go ahead of the picture, so that the answers are the terminal's own, and nothing waits.
+
+        `ready` is the picture, if that has been drawn ahead.
+        """
         request, (cols, rows) = self.request, self.size[:2]
         questions = b"" if self.traits else self._keyboard.begin_survey(cols, request.asked_at)
         if request.lines is not None or not request.terminal:
             self._forget_place()
-        self._outlet.write(sequences.PUSH_TITLE + sequences.fresh_page(rows) + questions)
-        self._catch_up(request.lines)
+            ready = b""
+        page = sequences.PUSH_TITLE + sequences.fresh_page(rows) + questions
+        if ready and self._fits(self._display.size):
+            self._outlet.write(page + ready)
+            self.is_current = not self._outlet.size
+        else:
+            self._outlet.write(page)
+            self._catch_up(request.lines)
 
     def carry_on(self, unseen: bytes | None, *, was_current: bool) -> None:
         """For a terminal that the last keeper had. With None, nobody knows just how far it had got."""
@@ -230,7 +239,7 @@ class Viewer(Client):
         if picture := self._picture:
             self._needs_frame, began, size = False, time.monotonic(), self.size[:2]
             is_noticed = self._notice_timer.is_set or (self.request.read_only and size[1] > self._display.size[1])
-            notice = f" read-only: {self._keyboard.way_out} leaves " if is_noticed else ""
+            notice = f" read-only: {detach_key.way_out(self.request.detach_key)} leaves " if is_noticed else ""
             frame = self._display.ask(lambda screen: picture.update(screen, size, notice, lines), b"")
             frame.then(pace)
             self.insert(frame)
@@ -299,7 +308,7 @@ class Viewer(Client):
         """Put the terminal back as it was found, then tell the client why."""
         goes_straight_on = farewell.switch and farewell.switch["to"]
         asked_at = self._keyboard.pass_survey_on() if goes_straight_on else None
-        self._farewell = replace(farewell, asked_at=asked_at, shared=bool(self._relay.attached))
+        self._farewell = replace(farewell, asked_at=asked_at)
         self._frame_timer.cancel()
         self._notice_timer.cancel()
         self._keyboard.part()

@@ -30,6 +30,11 @@ def parse(name: str) -> str | None:
     return {"space": " ", "@": " ", "backslash": "\\"}.get(match[1], match[1])
 
 
+def way_out(name: str) -> str:
+    """How a watcher with this detach key leaves, in words."""
+    return "Ctrl-" + (parse(name) or "c").upper().replace(" ", "Space")
+
+
 class DetachKey:
     def __init__(self, *characters: str) -> None:
         """One or two."""
