@@ -268,6 +268,6 @@ def test_switching_among_real_programs_gives_each_ones_screen_and_modes(dpty, xt
     Window(terminal, XtermJs(xterm)).answer()
     for name in ("the-editor", "the-claude", "the-codex", "the-editor", "the-codex", "the-claude", "the-shell"):
         terminal.type(SWITCH_KEY)
-        terminal.expect(r"the-editor")
+        terminal.see("dpty>")
         hop(dpty, terminal, name, name)
         assert_shows_screen(dpty, xterm, sessions[name], terminal)

@@ -86,7 +86,7 @@ def visit(loan: Loan, files: state.SessionFiles, how: Switch) -> Outcome:
     switching.refuse_loop(files, os.environ.get("DPTY_SESSION"), device())
     is_up = how.is_new or files.status().state == "running"
     if not (is_up or how.read_only):
-        loan.end()  # the new program takes this terminal's settings
+        loan.end(keeps_keys=True)  # the new program takes this terminal's settings
         is_up = _wake(files, terminal.size(0))
     set_title("dpty", "attach", files.id)  # the words of `dpty new` might well be what a `pkill -f` is after
     if not how.read_only:

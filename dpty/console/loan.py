@@ -112,9 +112,10 @@ class Loan:
         self._asked_at = farewell.asked_at
         return farewell, caught[0] if caught else None
 
-    def end(self) -> None:
+    def end(self, *, keeps_keys: bool = False) -> None:
+        """Keys that are typed ahead are for the picker or the next session, but never for the user's shell."""
         if self._fd is not None:
-            terminal.restore(self._fd, self._saved)
+            terminal.restore(self._fd, self._saved, keeps_input=keeps_keys)
             os.close(self._fd)
             self._fd = None
 

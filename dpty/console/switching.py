@@ -89,7 +89,7 @@ class Journey:
         return Picker(self._client)
 
     def _choose(self) -> Switch | int:
-        self._loan.end()
+        self._loan.end(keeps_keys=True)
         here, message, self._message = self._here, self._message, ""
         choice = self._picker.choose(last=here.to if here else None, message=message, is_over_session=self._is_away)
         if choice:

@@ -97,12 +97,13 @@ def is_raw(fd: int) -> bool:
         return True
 
 
-def restore(fd: int, saved: list[Any]) -> None:
+def restore(fd: int, saved: list[Any], *, keeps_input: bool = False) -> None:
     """Undo `make_raw`, and drop unread input, unless the terminal is gone or a shell has taken it back."""
     try:
         os.set_blocking(fd, True)  # the user's shell may share the description
         if is_raw(fd):
-            termios.tcflush(fd, termios.TCIFLUSH)
+            if not keeps_input:
+                termios.tcflush(fd, termios.TCIFLUSH)
             termios.tcsetattr(fd, termios.TCSANOW, saved)
     except (termios.error, OSError):
         pass
