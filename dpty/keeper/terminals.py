@@ -64,10 +64,10 @@ class Terminals:
 
     async def recover(self, found: Inheritance) -> None:
         def mark_places(screen: Screen) -> None:
-            for name in filter(self._was_current.get, self._was_current):
+            for name in current:
                 screen.places.mark(name)
 
-        display = self._display
+        display, current = self._display, [name for name, is_current in self._was_current.items() if is_current]
         display.ask(mark_places, None)  # before the output that they may have missed
         unseen = await display.recover(found, answering=not self._recalled["driver"])
         self._unseen = (display.head, unseen)
