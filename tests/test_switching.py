@@ -73,6 +73,21 @@ def test_a_dash_flips_between_this_terminals_last_two(dpty):
     arrive(dpty, dpty.attach("-"), one)
 
 
+@pytest.mark.parametrize("fate", ["idle", "replaced", "lost"])
+def test_a_terminal_gets_back_to_a_session_whatever_became_of_its_keeper(dpty, fate):
+    dpty.configure("keeper_idle_ms = 100" if fate == "idle" else "")
+    one, two = shells(dpty, "one", "two")
+    terminal = dpty.attach(one)
+    hop(dpty, terminal, "dpty switch two", two)
+    if fate == "idle":
+        dpty.reach(one, keeper_pid=None)
+    else:
+        (dpty.kill_keeper if fate == "lost" else dpty.replace_keeper)(one)
+    hop(dpty, terminal, "dpty switch -", one)
+    terminal.type("echo back$((1+1))\r")
+    terminal.expect("back2")
+
+
 def test_new_switches_and_comes_back_when_its_program_ends(dpty):
     (home,) = shells(dpty, "home")
     terminal = dpty.attach(home)

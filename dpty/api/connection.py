@@ -11,6 +11,10 @@ from dpty.store import config, offer, state
 from dpty.system import installation, sockets
 from dpty.values import Any, Frozen, TypeVar, build
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 T = TypeVar("T")
 _OFFER_SECONDS = 0.3
 _PROMPT_SECONDS = 0.05  # a keeper usually answers long before it is worth reading the config
@@ -68,16 +72,19 @@ class Connection:
         return frame
 
 
-def connect(files: state.SessionFiles, *, upgrade: bool = True) -> Connection | None:
+def connect(
+    files: state.SessionFiles, *, upgrade: bool = True, opening: Callable[[Connection], None] | None = None
+) -> Connection | None:
     """None if the session is not running. A keeper that is alive but slow is never taken for dead.
 
     This wakes an idle session's keeper, and with `upgrade` replaces one that is older than this installation.
+    `opening` may send a request straight behind each greeting, to save the round trip.
     """
     began = time.monotonic()
     while True:
         if peer := sockets.connect(files.folder):
             try:
-                connection = _greet(Connection(peer), files, began)
+                connection = _greet(Connection(peer), files, began, opening)
                 if upgrade and () < connection.installation < installation.stamp():
                     upgrade = False
                     try:
@@ -105,8 +112,12 @@ def ask_to_reload(files: state.SessionFiles, connection: Connection, table: dict
     connection.ask(messages.Reload(argv=argv, env=env, installation=stamp, config=table, is_automatic=table is None))
 
 
-def _greet(connection: Connection, files: state.SessionFiles, began: float) -> Connection:
+def _greet(
+    connection: Connection, files: state.SessionFiles, began: float, opening: Callable[[Connection], None] | None
+) -> Connection:
     connection.send(messages.Hello(token=files.folder.read(state.TOKEN).decode(errors="replace")[:256]))
+    if opening:
+        opening(connection)
     has_offered = False
     while True:
         try:

@@ -10,7 +10,6 @@ from typing import Any
 
 from dpty.api import switching
 from dpty.api.client import DEFAULT_SIZE, Client
-from dpty.api.connection import connect
 from dpty.api.feed import await_restart
 from dpty.api.results import describe
 from dpty.api.session import Session
@@ -20,7 +19,7 @@ from dpty.console.output import complain, has_terminal, write
 from dpty.errors import Conflict, DptyError, InvalidInput, NotFound
 from dpty.messages import Farewell, Switch
 from dpty.screen import detach_key
-from dpty.store import attention, config, login, state
+from dpty.store import attention, config, state
 from dpty.system import terminal
 from dpty.system.title import set_title
 from dpty.values import Frozen, replace
@@ -88,16 +87,12 @@ def visit(loan: Loan, files: state.SessionFiles, how: Switch) -> Outcome:
     if not (is_up or how.read_only):
         loan.end(keeps_keys=True)  # the new program takes this terminal's settings
         is_up = _wake(files, terminal.size(0))
-    set_title("dpty", "attach", files.id)  # the words of `dpty new` might well be what a `pkill -f` is after
-    if not how.read_only:
-        login.publish(files.folder, dict(os.environ))
     # The record is read only if the config has something to say about kinds.
     kind = describe(files.home, files.id).kind if "agents" in settings.table else ""
     if is_up and how.read_only:
         complain(f"watching {files.reference()}; {detach_key.way_out(settings.get(kind, 'detach_key'))} leaves")
-    while is_up and (connection := connect(files)):
-        with connection:
-            farewell, caught = loan.lend(files, connection, how, settings, kind)
+    while is_up and (parting := loan.lend(files, how, settings, kind)):
+        farewell, caught = parting
         how = replace(how, lines=None, share=how.share or farewell.shared)
         if farewell.end == "stopped" and not caught and _runs_again(files):
             continue

@@ -15,13 +15,15 @@ from dpty.console.alerts import watching
 from dpty.errors import Conflict, InvalidInput, Unreachable
 from dpty.messages import Alert, Attach, Farewell, Leave, Resize, Switch
 from dpty.screen import sequences
-from dpty.store import config, state, traits
+from dpty.store import config, login, state, traits
 from dpty.system import terminal
 from dpty.system.processes import Process
+from dpty.system.title import set_title
 from dpty.values import replace
 
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
 _HANDLED = (*_ENDING_SIGNALS, signal.SIGWINCH, signal.SIGALRM, signal.SIGTSTP, signal.SIGCONT)
+_NEVER_TAKEN = Farewell(end="refused", restored=True)
 _LEAVE_SECONDS = 5
 _SIZE_SECONDS = 0.2
 _TRAITS_SECONDS = 60  # after this a terminal is asked again, in case its colours have changed
@@ -48,17 +50,19 @@ class Loan:
         self._saved: list[Any] = []
         self._traits: dict[str, Any] | None = None
         self._traits_at = 0.0
+        self._features: dict[str, tuple[str, ...]] = {}  # of each visited session's keeper
         self._asked_at: float | None = None
         self._connection: Connection | None = None  # while the keeper at its other end has the terminal
         self._alerting = _thread.allocate_lock()
 
     def lend(
-        self, files: state.SessionFiles, connection: Connection, how: Switch, settings: config.Config, kind: str
-    ) -> tuple[Farewell, int | None]:
-        """The keeper's farewell, and the signal that made us ask for the terminal back, if one did."""
+        self, files: state.SessionFiles, how: Switch, settings: config.Config, kind: str
+    ) -> tuple[Farewell, int | None] | None:
+        """The keeper's farewell, and the signal that made us ask for the terminal back. None if it is not running."""
         caught: list[int] = []
 
         def on_signal(number: int, _frame: object) -> None:
+            assert connection
             if number == signal.SIGWINCH:
                 connection.send(Resize())
             elif number == signal.SIGALRM:
@@ -68,6 +72,17 @@ class Loan:
                 signal.alarm(_LEAVE_SECONDS)
                 connection.send(Leave())
 
+        def offer(to: Connection) -> None:
+            to.features = to.features or self._features[files.id]
+            known = {name: value for name, value in extras.items() if f"attach.{name}" in to.features}
+            to.send(replace(request, **known), fd=fd)
+
+        # On a return we know what the keeper understands, so the picture waits for neither that nor our chores.
+        connection, is_return = None, "attach.terminal" in self._features.get(files.id, ())
+        if not is_return:
+            _move_in(files, how)
+            if not (connection := connect(files)):
+                return None
         fd = self._begin()
         raw = terminal.settings(fd)
         request = Attach(
@@ -83,10 +98,16 @@ class Loan:
         handlers: dict[signal.Signals, Any] = {}
         farewell = Farewell(end="lost")
         try:
+            if connection:
+                offer(connection)
+            elif not (connection := connect(files, upgrade=False, opening=offer)):
+                farewell = _NEVER_TAKEN
+                return None
+            if is_return:
+                _move_in(files, how)
+            self._features[files.id] = connection.features
+            handlers = {number: signal.signal(number, on_signal) for number in _HANDLED}
             while True:
-                known = {name: value for name, value in extras.items() if f"attach.{name}" in connection.features}
-                connection.send(replace(request, **known), fd=fd)
-                handlers = handlers or {number: signal.signal(number, on_signal) for number in _HANDLED}
                 with connection, watching(files.home, files.id, settings, self._alert), contextlib.suppress(Gone):
                     farewell = self._await_farewell(connection, fd)
                     break
@@ -95,10 +116,13 @@ class Loan:
                     farewell = Farewell(end="detached") if caught else stored_farewell(files)
                     break
                 connection, extras = successor, extras | {"returning": True}
+                offer(connection)
         except (Conflict, InvalidInput):
-            farewell = Farewell(end="refused", restored=True)  # it was never taken
+            farewell = _NEVER_TAKEN
             raise
         finally:
+            if connection:
+                connection.peer.close()
             signal.alarm(0)
             for number, handler in handlers.items():
                 signal.signal(number, handler)
@@ -158,6 +182,12 @@ class Loan:
         with self._alerting:
             if self._connection and "alert" in self._connection.features:
                 self._connection.send(Alert(), data)
+
+
+def _move_in(files: state.SessionFiles, how: Switch) -> None:
+    set_title("dpty", "attach", files.id)  # the words of `dpty new` might well be what a `pkill -f` is after
+    if not how.read_only:
+        login.publish(files.folder, dict(os.environ))
 
 
 def _reset(fd: int, preferences: bytes) -> None:

@@ -81,6 +81,8 @@ class Terminals:
 
     async def attach(self, peer: Peer, request: messages.Attach) -> None:
         relay, display, run = self._relay, self._display, self._relay.run
+        if peer.outlet.broken:
+            return  # its client gave up waiting, and the terminal is someone else's again
         if peer.fd is None or not os.isatty(peer.fd):
             raise InvalidInput("attaching needs a terminal; use dpty logs or dpty send")
         if run and os.fstat(peer.fd).st_rdev == os.fstat(run.ends.theirs[0]).st_rdev:
@@ -101,7 +103,8 @@ class Terminals:
         leads = not (request.read_only or relay.driver or (is_back and not was_driver and relay.is_awaiting_terminal))
         if leads:
             self._resize(terminal.size(viewer.fd), besides=viewer)
-        if leads and not is_back:
+        ready = b"" if request.returning else self._welcome.take(viewer.name)
+        if leads and not (is_back or ready):
             self._report_attachment(is_attached=True)  # before the picture, so that it comes before the user's keys
         if request.returning:
             viewer.traits = known or (display.traits if was_driver else None)
@@ -111,7 +114,11 @@ class Terminals:
             )
         else:
             viewer.traits = known
-            viewer.paint(self._welcome.take(viewer.name))
+            viewer.paint(ready)
+            if ready:
+                os.sched_yield()  # all else can wait until the terminal has it
+            if leads and ready:
+                self._report_attachment(is_attached=True)
         viewer.listen(True)
         if leads:
             self._unseen = (-1, None)
