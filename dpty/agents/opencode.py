@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from dpty.agents.base import Agent, Context, Observation
-from dpty.agents.evidence import typed_here
+from dpty.agents.evidence import held_open, typed_here
 from dpty.agents.grammar import Grammar
 
 TYPE_CHECKING = False
@@ -60,6 +60,8 @@ class Opencode(Agent):
     def observe(self, processes: list[Process], context: Context) -> Observation:
         if context.title == "OpenCode" and "Ask anything" in context.screen:
             return Observation(conversation="")
+        if not held_open(processes, r"(-shm)$"):
+            return Observation()  # it is still opening the database, and would exit if it found our lock there
         recent = self._query(context, _RECENT_MESSAGES, (context.submitted_at - 1) * 1000)
         found = typed_here(recent or (), context)
         if not found and context.title.startswith("OC | "):
