@@ -28,7 +28,7 @@ def paste(text):
 @pytest.mark.parametrize(
     ("traits", "view", "activity", "age", "quiet_for", "expected"),
     [
-        pytest.param({}, LISTENING, "idle", 1, 0, True, id="it says so"),
+        pytest.param({}, LISTENING, "idle", 1, 0.01, True, id="it says so"),
         pytest.param({"says_idle_early": True}, LISTENING, "idle", 1, 0.5, False, id="it says so early"),
         pytest.param({"says_idle_early": True}, LISTENING, "idle", 2, 1.1, True, id="and then settles"),
         pytest.param({}, View(accepts_paste=True), "idle", 5, 5, False, id="a blank screen"),
@@ -36,8 +36,9 @@ def paste(text):
         pytest.param({"title_signs": (("x", "idle"),)}, LISTENING, None, 2, 1.1, False, id="its title is to come"),
         pytest.param({}, View(text="loading"), "idle", 4, 3.9, False, id="it does not listen"),
         pytest.param({}, View(text="loading"), None, 5, 4.1, True, id="but is long quiet"),
-        pytest.param({}, View(text="loading"), None, 15.1, 0, True, id="patience runs out"),
-        pytest.param({}, View(), None, 15.1, 0, False, id="but not while it has drawn nothing"),
+        pytest.param({}, View(text="loading"), None, 15.1, 0.01, True, id="patience runs out"),
+        pytest.param({}, View(text="restarted"), None, 15.1, 0, False, id="but not on the last run's screen"),
+        pytest.param({}, View(), None, 15.1, 0, False, id="nor while it has drawn nothing"),
         pytest.param({}, View(), None, 60.1, 0, True, id="unless it never does"),
     ],
 )

@@ -141,7 +141,7 @@ def test_a_crash_approves_nothing(dpty):
     dpty.kill_keeper(session)
     assert "no longer open" in dpty.error("approve", request["id"])
     dpty("resume", session)
-    dpty.wait(session, "--activity", "idle")
+    dpty.reach(session, activity="idle", attention="interrupted")
     assert not ran(dpty, "never")
 
 

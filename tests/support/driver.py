@@ -19,6 +19,9 @@ PATIENCE = 30
 DETACH = b"\x1c"
 BASH = ("bash", "--norc", "--noprofile")
 
+# A script's background jobs ignore SIGINT, and all that we start would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
 
 def until(condition, timeout=PATIENCE, describe=lambda: ""):
     deadline = time.monotonic() + timeout

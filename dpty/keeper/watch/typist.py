@@ -50,7 +50,7 @@ def has_started(agent: Agent, view: View, activity: str | None, *, age: float, q
     is_listening = view.accepts_paste and (activity or not agent.title_signs)
     says_so = is_listening and activity and not (activity == "idle" and agent.says_idle_early)
     is_quiet = quiet_for > _QUIET_SECONDS if is_listening else quiet_for > _UNSURE_SECONDS and not agent.says_idle_early
-    if not view.text:  # a dialog may follow a blank screen
+    if not (view.text and quiet_for):  # it has yet to draw: what is on the screen is older, and a dialog may follow
         return age > _BLANK_SECONDS
     return age > _START_SECONDS or bool(says_so or is_quiet)
 
