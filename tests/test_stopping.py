@@ -153,9 +153,10 @@ def test_a_frozen_keeper_is_ended_after_its_program(dpty, command, status):
 
 def test_the_psutil_back_end_ends_the_same_without_reading_every_process_for_children(dpty, monkeypatch):
     monkeypatch.setattr(processes, "source", psutil_facts)
-    monkeypatch.delattr(psutil_facts.psutil.Process, "children")
     session = dpty.new("sh", "-c", f"nohup sleep 601 > /dev/null & {shlex.join(python(SERVER))} 0.3; touch next")
     dpty.wait(session, "serving")
     until(lambda: sleepers(dpty))
-    Termination(Program.last_of(SessionFiles(dpty.env["DPTY_HOME"], session)).remains, 30).finish()
+    with monkeypatch.context() as patch:
+        patch.delattr(psutil_facts.psutil.Process, "children")
+        Termination(Program.last_of(SessionFiles(dpty.env["DPTY_HOME"], session)).remains, 30).finish()
     assert (os.listdir(dpty.project), sleepers(dpty)) == (["tidied"], {"601"})
