@@ -9,8 +9,9 @@ from the relay. So a flood's batches are only journaled, and `_lag` counts the j
 see. It reads them back from the journal a piece at a time when the flood pauses, and all at once before any question,
 resize or batch whose queries are ours to answer.
 
-That only works while the journal still holds those bytes. So the lag never exceeds a third of the cap, there is
-none at all under a cap so small that one batch could push unseen bytes out, and none after a failed write.
+That only works while the journal still holds those bytes. So the lag never exceeds two thirds of the journal's
+capacity, there is none at all under a cap so small that one batch could push unseen bytes out, and none after a
+failed write.
 
 Crashes
 -------
@@ -79,7 +80,6 @@ class Display(Recorder):
         self._screen = CarefulScreen(*size[:2], ledger.setting("scrollback_lines"), self.traits)
         self._checkpoints = Checkpoints(folder, self._journal, self._max_bytes, stored)
         self._loaded_to, self._careful_until, self._busy_since = 0, 0.0, 0.0
-        self._most_lag = min(self._max_bytes // 3, _MOST_LAG_BYTES) if self._max_bytes >= _SMALLEST_CAP_FOR_LAG else 0
         self._lag = 0
         self._tidied_at: int | None = None  # the journal's end when the scrollback was last compressed
         self._catch_up_timer, self._idle_timer = Timer(loop, self._catch_up_a_little), Timer(loop, self._on_idle)
@@ -207,6 +207,11 @@ class Display(Recorder):
         is_whole = sum(stop - start for start, stop in journal.segments(folder)) == end
         is_short = end <= _MOST_REDRAWN_BYTES and len(journal.marks(folder)) <= _MOST_REDRAWN_MARKS
         return is_whole and is_short and self.is_faithful and not self._ledger.follows_crash
+
+    @property
+    def _most_lag(self) -> int:
+        """The capacity changes only with a checkpoint, when there is no lag."""
+        return min(self._journal.capacity * 2 // 3, _MOST_LAG_BYTES) if self._max_bytes >= _SMALLEST_CAP_FOR_LAG else 0
 
     def _absorb(self, batch: bytes, answering: bool) -> bytes:
         may_lag = self._most_lag if len(batch) >= BATCH_BYTES else self._lag - _CATCH_UP_BYTES

@@ -132,6 +132,10 @@ class Writer:
         self.marks_at_end = sum(mark.count for mark in noted if mark.at == self.end)
         self._trim(0)
 
+    @property
+    def capacity(self) -> int:
+        return self._budget - self._reserved
+
     def share_cap(self, other_bytes: int) -> None:
         """Leave room within the cap for a file of this size."""
         self._reserved = other_bytes
@@ -231,10 +235,7 @@ class Writer:
         return stop - start + mark_bytes + max(0, self._time_bytes.get(start, 0) - times.RECORD.size)
 
     def _trim(self, room: int) -> None:
-        while (
-            len(self._spans) > bool(room)
-            and sum(self._weight(*span) for span in self._spans) + room > self._budget - self._reserved
-        ):
+        while len(self._spans) > bool(room) and sum(self._weight(*span) for span in self._spans) + room > self.capacity:
             self._drop(0)
 
     def _drop(self, index: int) -> None:
