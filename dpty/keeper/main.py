@@ -21,19 +21,19 @@ from dpty.values import Frozen, build
 _REHEARSAL_SECONDS = 20
 
 
-def run(mode: type[Mode], session_id: str, role: str) -> None:
+def run(mode: type[Mode], session_id: str, role: str, first_holder: tuple[sockets.Socket, int] | None) -> None:
     set_title("dpty-keeper", session_id)
     if role == "rehearse":
         signal.alarm(_REHEARSAL_SECONDS)
         mode.rehearse()
-    elif keeper := _launch(mode, _take_stdin()) if role == "launch" else _take_over(mode, _take_stdin()):
+    elif keeper := _launch(mode, _take_stdin(), *first_holder) if first_holder else _take_over(mode, _take_stdin()):
         gc.freeze()
         gc.enable()
         keeper.loop.run()
     os._exit(0)
 
 
-def _launch(mode: type[Mode], launcher: sockets.Socket) -> Keeper | None:
+def _launch(mode: type[Mode], launcher: sockets.Socket, line: sockets.Socket, holder: int) -> Keeper | None:
     def tell(message: Frozen) -> None:
         try:
             launcher.sendall(protocol.encode(messages.header_of(message)))
@@ -45,7 +45,7 @@ def _launch(mode: type[Mode], launcher: sockets.Socket) -> Keeper | None:
         launcher.close()
         os.dup2(0, 2)  # the launcher read our stderr in case we could not start
 
-    found = tether.start_holder()
+    found = tether.from_new_holder(line, holder)
     tell(messages.Booted(keeper=os.getpid()))
     try:
         order, found.held["lock"] = _read_order(launcher)
@@ -83,15 +83,11 @@ def _take_over(mode: type[Mode], holder: sockets.Socket) -> Keeper:
 
 
 def _take_stdin() -> sockets.Socket:
-    """Let go of everything inherited: a caller may be waiting for one of its pipes to close."""
-    os.closerange(3, min(os.sysconf("SC_OPEN_MAX"), 1 << 20))
     starter = sockets.Socket(fileno=os.dup(0))
     null = os.open(os.devnull, os.O_RDWR)
     os.dup2(null, 0)
     os.dup2(null, 1)
     os.close(null)
-    os.chdir("/")
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
     return starter
 
 

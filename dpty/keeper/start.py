@@ -3,9 +3,36 @@
 Its arguments are the session's id, `terminal` or `pipe`, and its role.
 """
 
+import _signal  # type: ignore[import-not-found]
+import _socket
 import gc
 import os
 import sys
+
+
+def let_go() -> None:
+    """Of everything inherited: a caller may be waiting for one of its pipes to close."""
+    os.closerange(3, min(os.sysconf("SC_OPEN_MAX"), 1 << 20))
+    os.chdir("/")
+    _signal.pthread_sigmask(_signal.SIG_SETMASK, ())
+
+
+def fork_holder() -> tuple[_socket.socket, int]:
+    """While this process is still small. It saves starting Python again, and the two share some memory.
+
+    The keeper gets its line to the holder, and the holder's pid. The holder gets 0, and has its line on stdin.
+    """
+    ours, theirs = _socket.socketpair()
+    if not (pid := os.fork()):
+        os.setsid()
+        null = os.open(os.devnull, os.O_RDWR)
+        for number, fd in enumerate((theirs.fileno(), null, null)):
+            os.dup2(fd, number)
+        os.close(null)
+        ours.close()
+    theirs.close()
+    return ours, pid
+
 
 if __name__ == "__main__":
     session_id, mode, role = sys.argv[1:]
@@ -19,7 +46,9 @@ if __name__ == "__main__":
 
         outlive_login()
 
-    if role == "hold":
+    let_go()
+    first_holder = fork_holder() if role == "launch" else None
+    if role == "hold" or (first_holder and not first_holder[1]):
         from dpty.keeper import holder
 
         holder.main(session_id)
@@ -30,8 +59,8 @@ if __name__ == "__main__":
     if mode == "pipe":  # which has no screen, and so does without libghostty
         from dpty.keeper.pipe_mode import PipeMode
 
-        main.run(PipeMode, session_id, role)
+        main.run(PipeMode, session_id, role, first_holder)
     else:
         from dpty.keeper.terminal_mode import TerminalMode
 
-        main.run(TerminalMode, session_id, role)
+        main.run(TerminalMode, session_id, role, first_holder)

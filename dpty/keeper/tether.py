@@ -46,7 +46,11 @@ class Inheritance(Frozen):
         return dict(json.loads(self.memos.get(name, b"{}")))
 
 
-def start_holder() -> Inheritance:
+def from_new_holder(line: sockets.Socket, pid: int) -> Inheritance:
+    return Inheritance(line=line, holder=pid, held={}, memos={}, taken={})
+
+
+def _start_holder() -> Inheritance:
     ours, theirs = sockets.pair()
     null = [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_RDWR, 0) for fd in (1, 2)]
     argv = [sys.executable, "-I", "-S", *sys.argv[:-1], "hold"]
@@ -56,7 +60,7 @@ def start_holder() -> Inheritance:
         )
     finally:
         theirs.close()
-    return Inheritance(line=ours, holder=pid, held={}, memos={}, taken={})
+    return from_new_holder(ours, pid)
 
 
 def inherit(line: sockets.Socket) -> Inheritance:
@@ -240,7 +244,7 @@ class Tether:
 
     def _replace_holder(self) -> None:
         try:
-            self._connect(start_holder())
+            self._connect(_start_holder())
         except OSError:
             self._retry.start(_LONGEST_RETRY)
             return
