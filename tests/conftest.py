@@ -3,6 +3,7 @@ import pytest
 pytest.register_assert_rewrite("tests.support")
 
 from tests.support.driver import Driver  # noqa: E402
+from tests.support.network import Network  # noqa: E402
 from tests.support.sandbox import Sandbox  # noqa: E402
 from tests.support.xterm import Xterm  # noqa: E402
 
@@ -33,6 +34,19 @@ def sandbox(dpty):
     yield box
     dpty.prefix = []
     box.close()
+
+
+@pytest.fixture
+def network(dpty, tmp_path_factory):
+    """Gives `dpty` an ssh that reaches only the hosts which the test adds."""
+    network = Network(tmp_path_factory.mktemp("net").resolve(), dpty.bin)
+    yield network
+    network.close()
+
+
+@pytest.fixture
+def box(network):
+    return network.host("box")
 
 
 @pytest.fixture(scope="session")
