@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from dpty.errors import DptyError as DptyError
     from dpty.errors import Ended as Ended
     from dpty.errors import Hibernating as Hibernating
+    from dpty.errors import HostRefused as HostRefused
+    from dpty.errors import HostUnreachable as HostUnreachable
     from dpty.errors import InvalidInput as InvalidInput
     from dpty.errors import LaunchFailed as LaunchFailed
     from dpty.errors import NotFound as NotFound
@@ -44,7 +46,7 @@ else:
         "api.stopping": "Leftover Stopped",
         "store.events": "Event",
         "errors": "Conflict DptyError Ended Hibernating InvalidInput LaunchFailed NotFound StorageError TimedOut "
-        "Unreachable",
+        "Unreachable HostRefused HostUnreachable",
     }
     __all__ = " ".join(_HOMES.values()).split()
 

@@ -35,6 +35,11 @@ def _show_status() -> int | None:
 
 
 def _run() -> int:
+    if sys.argv[1:2] == ["--remote"] and len(sys.argv) == 3:  # dpty on another machine has run this through ssh
+        from dpty.remote import ssh
+
+        sys.argv[1:] = ssh.decode(sys.argv[2])
+        os.write(1, ssh.GREETING)
     if sys.argv[1:] in (["status"], ["status", "--json"]) and (shown := _show_status()) is not None:
         return shown
     from dpty.console.output import complain

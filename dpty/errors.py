@@ -33,6 +33,14 @@ class Unreachable(DptyError):
     """The keeper is alive but did not answer, or turned the connection away."""
 
 
+class HostUnreachable(Unreachable):
+    """Another host did not answer. It may do so later."""
+
+
+class HostRefused(Unreachable):
+    """Another host cannot be used until someone acts: a refused login, a changed key, a missing or old dpty."""
+
+
 class StorageError(DptyError):
     """The state directory, or a file in it, is unsafe, damaged or cannot be written."""
 

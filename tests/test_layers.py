@@ -15,11 +15,12 @@ PACKAGE = Path(dpty.__file__).parent
 BASE = {"protocol", "messages", "errors", "limits", "checks", "values"}
 BELOW_STORE = {"shells", "agents", "screen", "system", *BASE}
 MAY_IMPORT = {
-    "__main__": {"cli", "console", "store", *BELOW_STORE},
-    "cli": {"console", "api", "store", *BELOW_STORE},
+    "__main__": {"cli", "console", "remote", "store", *BELOW_STORE},
+    "cli": {"console", "remote", "api", "store", *BELOW_STORE},
     "hook": {"api", "store", *BELOW_STORE},
-    "console": {"api", "store", *BELOW_STORE},
-    "api": {"store", *BELOW_STORE},
+    "console": {"remote", "api", "store", *BELOW_STORE},
+    "api": {"remote", "store", *BELOW_STORE},  # it calls out through `remote`, whose far side calls it
+    "remote": {"api", "store", *BELOW_STORE},
     "keeper": {"store", *BELOW_STORE},
     "store": BELOW_STORE,
     "agents": {"system", *BASE},
