@@ -28,6 +28,7 @@ def test_defaults_and_overrides(load):
     assert [load("").get("claude", key) for key in keys] == [None, "notify", "none", True]
     settings = load('continue_prompt = "go on"\nalerts = "Bell"\nswitch_key = "ctrl-]"\nshell_integration = false')
     assert [settings.get("claude", key) for key in keys] == ["go on", "bell", "ctrl-]", False]
+    assert load('hosts = ["box", "me@Build", "box"]').get("", "hosts") == ["box", "me@Build"]
 
 
 @pytest.mark.parametrize(
@@ -62,6 +63,10 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(load, text):
         ('switch_key = "f1"', "switch_key: 'f1' cannot be"),
         ("switch_key = 'C-backslash'", "switch_key and detach_key are the same key;"),
         ('switch_key = "ctrl-b"\n[agents.codex]\ndetach_key = "^B"', "are the same key for codex"),
+        ('hosts = "box"', r"hosts: 'box' is not a list of names; write it like hosts = \["),
+        ('hosts = ["-oProxyCommand=x"]', "hosts: .*would be read as an option"),
+        ('hosts = ["box -p 2222"]', "hosts: .*holds a space"),
+        ('[agents.claude]\nhosts = ["box"]', "agents.claude.hosts: this is not for one kind"),
         ("detach_key = 2", "detach_key: 2 is not text"),
         ('detach_key = "ctrl-\\"', "single quotes"),
         ("detach_key = “ctrl-b”", "line 1.*straight quotes"),
@@ -72,7 +77,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(load, text):
         (CLEAN.encode("utf-16"), "save it as UTF-8"),
         ("#" * (2 << 20), "over 1 MiB"),
     ],
-    ids=range(23),
+    ids=range(27),
 )
 def test_a_mistake_names_the_file_the_key_and_the_mend(load, text, mend):
     with pytest.raises(InvalidInput, match=f"config.toml: .*{mend}"):

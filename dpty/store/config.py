@@ -28,6 +28,7 @@ DEFAULTS: dict[str, Any] = {
     "shell_integration": True,
     "restart": None,
     "resume_cmd": None,
+    "hosts": (),
 }
 _CLAUDE_AND_CODEX = {"parked_deadline_ms": 600_000, "journal_max_bytes": 64_000_000, "connect_timeout_ms": 4000}
 _BUILT_IN = {"claude": _CLAUDE_AND_CODEX, "codex": _CLAUDE_AND_CODEX}
@@ -150,6 +151,8 @@ def _check_value(key: str, value: object, prefix: str) -> object:
         if not isinstance(value, bool):
             raise InvalidInput(f"{value!r:.60} is not true or false; write one of those, without quotes")
         return value
+    if key == "hosts":
+        return _check_hosts(value, prefix)
     if key == "notify_cmd" and isinstance(value, list) and value and all(isinstance(word, str) for word in value):
         return value
     if not isinstance(value, str):
@@ -171,3 +174,14 @@ def _check_value(key: str, value: object, prefix: str) -> object:
     if not prefix:
         raise InvalidInput("this belongs to one kind; move it under [agents.KIND]")
     return checks.check_template(value)
+
+
+def _check_hosts(value: object, prefix: str) -> list[str]:
+    if prefix:
+        raise InvalidInput("this is not for one kind; move it above the first [agents.KIND]")
+    if not isinstance(value, list) or not all(isinstance(each, str) for each in value):
+        raise InvalidInput(f'{value!r:.60} is not a list of names; write it like hosts = ["box", "me@build"]')
+    for host in value:
+        if re.search(r"\s", checks.check_text("a host", host)):
+            raise InvalidInput(f"{host[:60]!r} holds a space; give one destination, and put options in ~/.ssh/config")
+    return [*dict.fromkeys(value)]
