@@ -34,12 +34,25 @@ def _show_status() -> int | None:
     return 0
 
 
+def _arrive(encoded: str) -> list[str]:
+    from dpty.remote import ssh
+    from dpty.store import visit
+    from dpty.system.title import set_title
+
+    words = ssh.decode(encoded)
+    visit.begin()
+    os.write(1, ssh.GREETING)
+    if words != ["_job"]:
+        return words
+    from dpty.remote import warden
+
+    set_title("dpty", *words)
+    return warden.serve()
+
+
 def _run() -> int:
     if sys.argv[1:2] == ["--remote"] and len(sys.argv) == 3:  # dpty on another machine has run this through ssh
-        from dpty.remote import ssh
-
-        sys.argv[1:] = ssh.decode(sys.argv[2])
-        os.write(1, ssh.GREETING)
+        sys.argv[1:] = _arrive(sys.argv[2])
     if sys.argv[1:] in (["status"], ["status", "--json"]) and (shown := _show_status()) is not None:
         return shown
     from dpty.console.output import complain
@@ -49,6 +62,12 @@ def _run() -> int:
     words = sys.argv[1:]
     set_title("dpty", *words)
     try:
+        if words == ["_call"]:
+            from dpty.console.output import write
+            from dpty.remote import answers
+
+            gc.enable()
+            return answers.answer(sys.stdin.buffer.read(), write)
         # With no option there is nothing to parse, and importing click would take nearly half of the time.
         if words[:1] == ["send"] and len(words) > 2 and not any(word.startswith("-") for word in words):
             from dpty.console import sending

@@ -5,14 +5,15 @@ from __future__ import annotations
 import builtins
 import os
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from dpty import checks, limits
+from dpty.api.crossing import crosses
 from dpty.api.results import Request, SessionInfo, describe
 from dpty.api.session import Session, check_fields
-from dpty.errors import NotFound, StorageError
+from dpty.errors import InvalidInput, NotFound, StorageError
 from dpty.messages import Switch
-from dpty.store import config, state
+from dpty.store import config, state, visit
 from dpty.values import Value
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from dpty.api.search import Match
     from dpty.api.several import Held
     from dpty.api.stopping import Stopped
+    from dpty.remote.job import Route
     from dpty.store.events import Event
 
 DEFAULT_SIZE = (80, 24)
@@ -36,9 +38,47 @@ class Resumed(Value):
     reason: str | None = None
 
 
+@crosses
 class Client:
-    def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
-        self.home = os.path.abspath(home) if home else state.default_home()
+    def __init__(
+        self,
+        home: str | os.PathLike[str] | None = None,
+        *,
+        host: str | None = None,
+        prompts: bool = True,
+        timeout: float | None = None,
+        on_outage: Callable[[str | None], object] | None = None,
+    ) -> None:
+        """With `host`, every call is made there, through ssh, which may ask for a password unless `prompts` is false.
+
+        `timeout` is how long the host may be silent before a call raises HostUnreachable. Once it has begun, a call
+        that waits or follows outlasts outages; `on_outage` is told why, and then None. `home` is always this machine's.
+        """
+        self.home, self.host = os.path.abspath(home) if home else state.default_home(), host
+        self.route: Route | None = None
+        self._manner: dict[str, Any] = {"prompts": prompts, "timeout": timeout, "on_outage": on_outage}
+        if host is not None:
+            from dpty.remote import address, job
+
+            checks.check_seconds(timeout or 0)
+            self.route = job.Route(self.home, address.check_host(host), **self._manner)
+
+    def close(self) -> None:
+        """From any thread, end the calls that are under way on its host. Sessions run on."""
+        if self.route:
+            self.route.close()
+
+    def _locate(self, reference: str) -> tuple[Client, str]:
+        """The client for `HOST:ID`, and the ID."""
+        if ":" not in reference or visit.is_remote:
+            return self, reference
+        from dpty.remote import address
+
+        host, there = address.locate(self.home, reference)
+        return self._at(host), there
+
+    def _at(self, host: str | None) -> Client:
+        return Client(self.home, host=host, **self._manner) if host else self
 
     def create(
         self,
@@ -77,7 +117,10 @@ class Client:
         return Session(self.home, files.id)
 
     def get(self, reference: str, *, name_prefix: bool = False) -> Session:
-        """By id, name, or a unique prefix of an id. `name_prefix` is for looking, never for ending or typing."""
+        """By id, name, a unique prefix of an id, or HOST:ID. `name_prefix` is for looking, never to end or type."""
+        client, there = self._locate(reference)
+        if client is not self:
+            return client.get(there, name_prefix=name_prefix)
         if len(reference) == 8 and reference.isalnum() and os.path.isdir(f"{self.home}/keepers/{reference}"):
             return Session(self.home, reference)
         names = state.names(self.home)
@@ -151,6 +194,8 @@ class Client:
         """
         from dpty.api import switching
 
+        if self.host:
+            raise InvalidInput(f"a terminal is switched from where it is; use Client().switch('{self.host}:ID')")
         here = switching.require_own_session(self.home)
         if reference == switching.BACK:
             how = Switch(to=switching.before_last(self.home, here), back=True)
@@ -203,17 +248,27 @@ class Client:
         fits, and it is returned."""
         from dpty.api import answering
 
-        return answering.answer(self.home, request, allow=True, why=None)
+        client, there = self._locate_request(request)
+        return answering.answer(self.home, there, allow=True, why=None) if client is self else client.approve(there)
 
     def deny(self, request: Request | str | None = None, why: str | None = None) -> Request | None:
         from dpty.api import answering
 
-        return answering.answer(self.home, request, allow=False, why=why)
+        client, there = self._locate_request(request)
+        return answering.answer(self.home, there, allow=False, why=why) if client is self else client.deny(there, why)
+
+    def _locate_request(self, request: Request | str | None) -> tuple[Client, Request | str | None]:
+        return (
+            self._locate(request) if isinstance(request, str) else (self._at(getattr(request, "host", None)), request)
+        )
 
     def events(self, session: Session | None = None, *, follow: bool = False) -> Iterator[Event]:
         """Oldest first, of one session or of all, including those created while following."""
         from dpty.store import events
 
+        if session and session.host:
+            yield from self._at(session.host).events(session, follow=follow)
+            return
         listener = events.Listener(self.home) if follow else None
         cursors: dict[str, events.Cursor] = {}
         try:

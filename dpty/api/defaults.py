@@ -10,13 +10,24 @@ from collections.abc import Container, Mapping
 
 from dpty import agents, checks, limits
 from dpty.errors import InvalidInput
+from dpty.store import visit
 from dpty.store.config import Config
 from dpty.store.record import Record
 from dpty.system import commands
 from dpty.system.processes import Process
 
 # They describe the terminal that dpty was started in, which the session will outlive.
-_OUTER_TERMINAL = ("COLUMNS", "LINES", "TMUX", "TMUX_PANE", "STY", "ZELLIJ", "DPTY_SESSION", "DPTY_OWNER")
+_OUTER_TERMINAL = (
+    "COLUMNS",
+    "LINES",
+    "TMUX",
+    "TMUX_PANE",
+    "STY",
+    "ZELLIJ",
+    "DPTY_SESSION",
+    "DPTY_OWNER",
+    "DPTY_CALLER",
+)
 _FOR_AN_AGENTS_TOOLS = {"NO_COLOR": "1", "PAGER": "cat", "GIT_PAGER": "cat", "GIT_EDITOR": "true"}
 
 
@@ -33,8 +44,8 @@ def umask() -> int:
 
 
 def _is_remote_command() -> bool:
-    if "SSH_CONNECTION" not in os.environ:
-        return False
+    if visit.is_remote or "SSH_CONNECTION" not in os.environ:
+        return visit.is_remote
     line = Process(os.getsid(0)).ancestry()  # our session's leader, then its parent
     return len(line) > 1 and " ".join(line[1].argv()).startswith("sshd") and not commands.is_interactive(line[0].argv())
 

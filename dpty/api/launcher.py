@@ -7,6 +7,7 @@ import os
 from dpty.api.connection import Connection, Gone
 from dpty.errors import LaunchFailed
 from dpty.messages import Booted, Done, Order
+from dpty.store import visit
 from dpty.store.config import Config
 from dpty.store.record import Record
 from dpty.store.state import SessionFiles
@@ -29,6 +30,7 @@ class Launcher:
 
     def __init__(self, session_id: str, *, pipe: bool) -> None:
         self._id, self._pipe = session_id, pipe
+        visit.adopt_login()
         self._prefixes = [*systemd.scope_commands(session_id), []]  # the first is being tried
         try:
             self._spawn()

@@ -13,7 +13,7 @@ from dpty.api import defaults, preflight, stopping
 from dpty.api.connection import Gone, ask_to_reload, connect, connect_to_running
 from dpty.api.launcher import KeeperDied, Launcher, order_for
 from dpty.errors import Conflict, Ended, LaunchFailed, StorageError
-from dpty.store import claim, config, events, login, state
+from dpty.store import claim, config, events, login, state, visit
 from dpty.store.record import Record, Status
 from dpty.store.state import SessionFiles
 from dpty.system import installation
@@ -87,6 +87,7 @@ def restart(files: SessionFiles, timeout: float, *, everything: bool) -> list[st
 
 def reload(files: SessionFiles) -> bool:
     """False if it has no keeper to replace."""
+    visit.adopt_login()
     table = config.load().table
     if not (connection := connect(files, upgrade=False)):
         return False
@@ -125,6 +126,7 @@ def _run_again(
     size: Size | None,
 ) -> None:
     """Call with the session's lock held."""
+    visit.adopt_login()
     old, settings = files.record(), config.load()
     env = files.environment() | extra
     preflight.check_relaunch(_changed(old, argv, directory, env, settings), env, settings)  # or we stop it for nothing

@@ -51,6 +51,7 @@ class Request(Value):
     summary: str
     deadline: str | None  # None while someone is attached, or if it will not be answered for them
     needs_attach: bool
+    host: str | None = None
 
 
 class Chunk(Value):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from dpty import checks, limits, messages
 from dpty.api.connection import Gone, connect, connect_to_running
+from dpty.api.crossing import crosses
 from dpty.api.results import Chunk, Frame, Request, SessionInfo, describe
 from dpty.errors import Hibernating, InvalidInput
 from dpty.store import state
@@ -18,16 +19,19 @@ if TYPE_CHECKING:
     from dpty.api.history import Command
     from dpty.api.running import Ran
     from dpty.api.stopping import Leftover
+    from dpty.remote.job import Route
 
 # Methods import the larger modules themselves: together those would add 3 ms to `send` and `tag`, which run from hooks.
 
 
+@crosses
 class Session:
-    def __init__(self, home: str, session_id: str) -> None:
-        self.home, self.id = home, session_id
+    def __init__(self, home: str, session_id: str, route: Route | None = None) -> None:
+        self.home, self.id, self.route = home, session_id, route
+        self.host = route.host if route else None
 
     def __repr__(self) -> str:
-        return f"<dpty.Session {self.id}>"
+        return f"<dpty.Session {self.host}:{self.id}>" if self.host else f"<dpty.Session {self.id}>"
 
     @property
     def _files(self) -> state.SessionFiles:

@@ -10,6 +10,7 @@ from dpty.errors import StorageError
 from dpty.system.folder import Folder
 from dpty.system.sockets import LONGEST_PATH
 
+FAMILY = _socket.AF_UNIX
 _ROOM = 36  # for a name, and the suffix that ssh adds while it binds
 
 
@@ -18,7 +19,8 @@ def folder(home: str) -> str | None:
     try:
         if len(os.fsencode(f"{home}/ssh")) + _ROOM <= LONGEST_PATH and not {*"%$"} & {*home}:
             return Folder(home, create=True).child("ssh", create=True).path
-        return Folder(f"/tmp/dpty-ssh-{os.getuid()}-{digest(home)}", create=True).path
+        path = f"/tmp/dpty-ssh-{os.getuid()}-{digest(home)}"
+        return None if os.path.islink(path) else Folder(path, create=True).path
     except (OSError, StorageError):
         return None
 
@@ -29,7 +31,7 @@ def digest(text: str) -> str:
 
 
 def is_served(path: str) -> bool:
-    probe = _socket.socket(_socket.AF_UNIX)
+    probe = _socket.socket(FAMILY)
     try:
         probe.setblocking(False)
         return probe.connect_ex(path) == 0

@@ -17,7 +17,7 @@ from dpty.remote import sockets
 from dpty.remote.address import check_host
 
 GREETING = b"\0dpty remote 1\n"  # what comes before it was printed by the host's start-up files
-CALLER = "DPTY_CALLER"
+REQUEST_BYTES = 512  # what every system writes to a pipe in one piece
 
 # With no single quote, backslash, newline or `!`, it reads the same inside quotes in sh, zsh, fish and csh.
 _FIND = (
@@ -58,7 +58,7 @@ class Channel:
         self.host, self.is_greeted, self._on_notice = check_host(host), False, on_notice
         self._heard = self._said = b""
         self._status: int | None = None
-        marker = f"env {CALLER}={caller} " if caller and caller.isalnum() else ""
+        marker = f"env DPTY_CALLER={caller} " if caller and caller.isalnum() else ""
         command = f"exec {marker}sh -c '{_FIND}' dpty {encode(words)}"
         argv = ["ssh", *_ALWAYS, *control, *([] if prompts else ["-oBatchMode=yes"]), "--", host, command]
         (self._unsent, self.stdin), (self.stdout, out), (self.stderr, err) = os.pipe(), os.pipe(), os.pipe()
@@ -171,11 +171,13 @@ def connect(
     caller: str | None = None,
     on_notice: Callable[[bytes], object] | None = None,
     reuse: bool = True,
+    check: Callable[[], object] = bool,
 ) -> Channel:
-    """A channel on which dpty has greeted, and has been sent `request`, of at most 512 bytes.
+    """A channel on which dpty has greeted, and has been sent `request`, of at most `REQUEST_BYTES`.
 
     The request goes ahead of the greeting, which saves a round trip. dpty may be started twice, but only one gets the
     request, so it must do nothing until it has that. Without `reuse` the connection is new, and is shared from then on.
+    `check` is called often meanwhile, and may raise.
     """
     deadline = None if timeout is None else time.monotonic() + timeout
     folder = sockets.folder(home)
@@ -191,15 +193,21 @@ def connect(
     def start_new(prompts: bool) -> Channel:
         return start([*_SHARED, "-S", draft] if folder else _ALONE, prompts)
 
+    def wait(channels: list[Channel]) -> None:
+        check()
+        if deadline is not None and time.monotonic() > deadline:
+            raise HostUnreachable(f"{host}: no answer in time; see whether ssh {host} works")
+        readable([fd for channel in channels for fd in channel.fds], 0.05)
+
     chosen = None
     try:
         if reuse and (control := _existing(host, shared)):
-            chosen = _race(start(control, False), request, lambda: start_new(False), prompts, deadline)
+            chosen = _race(start(control, False), request, lambda: start_new(False), prompts, wait)
         if not chosen:
             chosen = start_new(prompts)
             os.write(chosen.stdin, request)
         while not chosen.advance():
-            _await([chosen], deadline)
+            wait([chosen])
         if shared and os.path.exists(draft):
             os.rename(draft, shared)
         opened.remove(chosen)
@@ -210,7 +218,7 @@ def connect(
 
 
 def _race(
-    old: Channel, request: bytes, start_new: Callable[[], Channel], prompts: bool, deadline: float | None
+    old: Channel, request: bytes, start_new: Callable[[], Channel], prompts: bool, wait: Callable[[list[Channel]], None]
 ) -> Channel | None:
     """The channel that has the request, or None if a new connection is still to be made."""
     began, new = time.monotonic(), None
@@ -237,14 +245,7 @@ def _race(
             if prompts and isinstance(refusal, HostRefused):
                 return None
             raise refusal
-        _await([old, new] if new else [old], deadline, 0.05)
-
-
-def _await(channels: list[Channel], deadline: float | None, most: float = 3600) -> None:
-    left = most if deadline is None else deadline - time.monotonic()
-    if left <= 0:
-        raise HostUnreachable(f"{channels[0].host}: no answer in time; see whether ssh {channels[0].host} works")
-    readable([fd for channel in channels for fd in channel.fds], min(left, most))
+        wait([old, new] if new else [old])
 
 
 def readable(fds: Sequence[int], seconds: float) -> list[int]:

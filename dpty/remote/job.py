@@ -1,0 +1,213 @@
+"""A job: one command, or one call of the API, that runs on another host while connections come and go.
+
+This is the near end, and `warden` the far one. A job is started once and then only rejoined, so nothing is done twice.
+"""
+
+from __future__ import annotations
+
+import _thread
+import json
+import os
+import select
+import time
+from collections.abc import Callable, Generator, Mapping
+
+from dpty import protocol
+from dpty.errors import DptyError, HostRefused, HostUnreachable, TimedOut
+from dpty.remote import ssh, stream
+
+_SILENT_SECONDS = 3.5
+_PATIENCE_SECONDS = 30.0  # with an outage, for a job that would soon have ended
+_LASTING_SECONDS = 24 * 3600.0
+_GRACE_SECONDS = 2.0  # beyond a job's own time limit, for the host to say what came of it
+_TURN_SECONDS = 0.1
+
+
+class Route:
+    """How to reach a host. `timeout` is how long it may be silent, and `on_outage` hears of that, then None."""
+
+    def __init__(
+        self,
+        home: str,
+        host: str,
+        *,
+        prompts: bool,
+        timeout: float | None = None,
+        on_outage: Callable[[str | None], object] | None = None,
+        on_notice: Callable[[bytes], object] | None = None,
+    ) -> None:
+        self.home, self.host, self.prompts, self.timeout = home, host, prompts, timeout
+        self.on_outage, self.on_notice = on_outage or (lambda _: None), on_notice
+        self.jobs: set[Job] = set()
+        self.is_closed = False
+
+    def close(self) -> None:
+        """From any thread."""
+        self.is_closed = True
+        for job in [*self.jobs]:
+            job.close()
+
+
+class Job:
+    """`order` is for `warden.Order`. Its input is `data`, or else what `source` gives.
+
+    One that `lasts` waits a day for the host to come back. One that `only_reads` cannot answer a request, which saves
+    finding out who is asking. `limit` is the job's own time limit, which must hold in an outage too.
+    """
+
+    def __init__(
+        self,
+        route: Route,
+        order: Mapping[str, object],
+        *,
+        data: bytes = b"",
+        source: int | None = None,
+        lasts: bool = False,
+        only_reads: bool = False,
+        limit: float | None = None,
+        is_cancelled: Callable[[], bool] = bool,
+    ) -> None:
+        self.status: int | None = None
+        self._route, self._source, self._limit, self._is_cancelled = route, source, limit, is_cancelled
+        self._id, self._stream, self._only_reads = os.urandom(8).hex(), stream.Stream(), only_reads
+        self._patience = _LASTING_SECONDS if lasts else route.timeout or _PATIENCE_SECONDS
+        self._channel: ssh.Channel | None = None
+        self._lock = _thread.RLock()  # type: ignore[attr-defined,unused-ignore]
+        self._heard_at = time.monotonic()
+        self._deadline = float("inf") if limit is None else self._heard_at + limit + _GRACE_SECONDS
+        self._is_live = False
+        start = {**order, "host": route.host, "patience": self._patience + _SILENT_SECONDS, "lasts": lasts}
+        self._stream.send(stream.START, json.dumps(start).encode())
+        for at in range(0, len(data), stream.PIECE_BYTES):
+            self._stream.send(stream.INPUT, data[at : at + stream.PIECE_BYTES])
+        if source is None:
+            self._stream.send(stream.INPUT)
+
+    def run(self) -> Generator[tuple[str, bytes], None, None]:
+        """Gives pieces of OUTPUT and ERRORS. Then `status` is set. Closing it, or any exception, ends the job."""
+        self._route.jobs.add(self)
+        try:
+            with self._lock:
+                self._connect(self._route.prompts, self._route.timeout, is_new=True)
+            self._deadline = max(self._deadline, time.monotonic() + (self._limit or 0) + _GRACE_SECONDS)
+            while self.status is None:
+                with self._lock:
+                    self._check()
+                    pieces = self._turn() if self._channel else self._reconnect()
+                yield from pieces
+        except protocol.ProtocolError as error:
+            raise HostRefused(
+                f"{self._route.host}: its answer makes no sense ({error}); reinstall dpty there"
+            ) from None
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        with self._lock:
+            self._route.jobs.discard(self)
+            if channel := self._channel:
+                self._stream.unsent += protocol.encode({"kind": stream.BYE})
+                self._write(channel)
+                channel.close(gently=True)
+                self._channel = None
+
+    def _check(self) -> None:
+        if self._route.is_closed or self._is_cancelled():
+            raise Cancelled(f"{self._route.host}: the client has been closed; make another")
+        if time.monotonic() > self._deadline and not self._is_live:
+            raise TimedOut(f"timed out after {self._limit:g} s, with no answer from {self._route.host}")
+
+    def _connect(self, prompts: bool, timeout: float | None, *, is_new: bool = False) -> None:
+        route, caller = self._route, None
+        if not self._only_reads:
+            from dpty.store import origin
+
+            caller = origin.for_host(route.home)
+        self._stream.start_over()
+        unsent = protocol.encode({"kind": stream.HELLO, "job": self._id, "new": is_new}) + self._stream.unsent
+        self._channel = ssh.connect(
+            route.home,
+            route.host,
+            ["_job"],
+            unsent[: ssh.REQUEST_BYTES],
+            prompts=prompts,
+            timeout=timeout,
+            caller=caller,
+            on_notice=route.on_notice,
+            check=self._check,
+        )
+        self._stream.unsent, self._heard_at = bytearray(unsent[ssh.REQUEST_BYTES :]), time.monotonic()
+        self._is_live = True
+
+    def _turn(self) -> list[tuple[str, bytes]]:
+        channel = self._channel
+        assert channel
+        self._write(channel)
+        data = channel.read()
+        if data is None and time.monotonic() - self._heard_at < min(_SILENT_SECONDS, self._patience):
+            self._wait(channel)
+            return []
+        if not data:
+            channel.close()
+            self._channel, self._is_live = None, False
+            return []
+        had, pieces = self._stream.received, []
+        self._heard_at = time.monotonic()
+        for kind, body in self._stream.receive(data):
+            if kind == stream.LOST:
+                raise HostUnreachable(
+                    f"{channel.host} no longer has this command, as after a reboot; see dpty -H {channel.host} events"
+                )
+            if kind == stream.EXIT:
+                self.status = body[0] if body else 1
+            elif kind in (stream.OUTPUT, stream.ERRORS):
+                pieces.append((kind, body))
+        if self._stream.received > had and len(self._stream.unsent) < 64 * stream.PIECE_BYTES:
+            self._stream.send_receipt()
+        return pieces
+
+    def _write(self, channel: ssh.Channel) -> None:
+        if unsent := self._stream.unsent:
+            try:
+                del unsent[: os.write(channel.stdin, unsent)]
+            except BlockingIOError:
+                pass
+
+    def _wait(self, channel: ssh.Channel) -> None:
+        poller = select.poll()
+        for fd in channel.fds:
+            poller.register(fd, select.POLLIN)
+        if self._stream.unsent:
+            poller.register(channel.stdin, select.POLLOUT)
+        if self._source is not None and self._stream.has_room:
+            poller.register(self._source, select.POLLIN)
+        if self._source in dict(poller.poll(_TURN_SECONDS * 1000)) and self._source is not None:
+            data = os.read(self._source, stream.PIECE_BYTES)
+            self._stream.send(stream.INPUT, data)
+            self._source = self._source if data else None
+
+    def _reconnect(self) -> list[tuple[str, bytes]]:
+        """An attempt that was made while the link was down may hang, so the first ones get little time."""
+        route, allowed, pause = self._route, 2.0, 0.1
+        route.on_outage(f"{route.host} does not answer; trying again")
+        while (left := self._heard_at + self._patience - time.monotonic()) > 0:
+            try:
+                try:
+                    self._connect(False, min(allowed, left))
+                except HostRefused:
+                    if not route.prompts:
+                        raise
+                    self._connect(True, None)
+                route.on_outage(None)
+                return []
+            except HostUnreachable:
+                until = time.monotonic() + min(pause, left)
+                while time.monotonic() < until:
+                    self._check()
+                    time.sleep(_TURN_SECONDS)
+                allowed, pause = min(allowed * 1.5, 20), min(pause * 1.5, 10)
+        raise HostUnreachable(f"{route.host} stopped answering, so what it did is unknown; see whether ssh to it works")
+
+
+class Cancelled(DptyError):
+    """Another thread ended the job."""
