@@ -63,6 +63,7 @@ def test_it_finds_text_as_it_was_shown_in_every_session_newest_first(dpty):
             "source": "output",
             "line": "one needle",
             "context": False,
+            "host": None,
         }
     ]
     assert len(found(dpty, "-i", "needle", "live", live)) == 2

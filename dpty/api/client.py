@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
     from dpty.api.clock import When
     from dpty.api.history import Command
+    from dpty.api.overview import Changes
     from dpty.api.search import Match
     from dpty.api.several import Held
     from dpty.api.stopping import Stopped
@@ -165,6 +166,12 @@ class Client:
 
         return attention.count(self.home)
 
+    def overview(self) -> Generator[Changes, None, None]:
+        """Every session, and then for ever what changes, at least every two seconds. It is what the picker shows."""
+        from dpty.api import overview
+
+        return overview.changes(self.home)
+
     def latest(self) -> Session:
         """The session that a bare `dpty attach` means: the live or lost one used last, detached ones first.
         Never a lost one-off command, which attaching would run again."""
@@ -300,6 +307,7 @@ class Client:
         ignore_case: bool = False,
         fixed: bool = False,
         context: int = 0,
+        breaks: bool = False,
         since: When | None = None,
         timeout: float | None = None,
         cancel: threading.Event | None = None,
@@ -308,13 +316,14 @@ class Client:
         """Lines of output and of agents' conversations, newest session first, as they are found.
 
         Closing or dropping the iterator ends the search, as does setting `cancel` from any thread. What cannot be
-        read is told to `on_problem`, or else raises StorageError after the last match.
+        read is told to `on_problem`, or else raises StorageError after the last match. With `breaks`, each `--`
+        that the command prints between groups of context comes as a match whose source is "break".
         """
         from dpty.api import search
 
         infos = self.list() if sessions is None else [self._session(each).info() for each in sessions]
         query = search.Query(regex=pattern, ignore_case=ignore_case, fixed=fixed, context=context, since=since)
-        return search.matches(search.search(self.home, infos, query, timeout, cancel, on_problem))
+        return search.matches(search.search(self.home, infos, query, timeout, cancel, on_problem), breaks)
 
     def wait(
         self,

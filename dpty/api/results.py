@@ -51,7 +51,7 @@ class Request(Value):
     summary: str
     deadline: str | None  # None while someone is attached, or if it will not be answered for them
     needs_attach: bool
-    host: str | None = None
+    host: str | None = None  # None for this machine
 
 
 class Chunk(Value):

@@ -39,6 +39,7 @@ class Match(Value):
     source: str  # output or transcript
     line: str
     context: bool  # it only stands near a match
+    host: str | None = None  # None for this machine
 
 
 class Query(Value):
@@ -52,11 +53,13 @@ class Query(Value):
 Found = tuple[SessionInfo, str, list[sieve.Picked]]
 
 
-def matches(found: Generator[Found, None, None]) -> Generator[Match, None, None]:
+def matches(found: Generator[Found, None, None], breaks: bool = False) -> Generator[Match, None, None]:
     with closing(found):
         for info, source, picked in found:
             for second, kind, text in picked:
                 when, context = clock.in_utc(second), kind == sieve.CONTEXT
+                if breaks and kind == sieve.BREAK:
+                    yield Match(session=info.id, name=info.name, time=None, source="break", line="--", context=True)
                 for line in text.decode(errors="replace").split("\n")[:-1]:
                     yield Match(session=info.id, name=info.name, time=when, source=source, line=line, context=context)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from dpty import checks, limits, messages
@@ -168,6 +168,12 @@ class Session:
         from dpty.api.text import read_screen
 
         return read_screen(self._files, scrollback=scrollback, ansi=ansi)
+
+    def preview(self, *, ansi: bool = False) -> Generator[str | None, None, None]:
+        """The screen for ever, about three times a second, or None while it has not changed. It wakes no keeper."""
+        from dpty.api import overview
+
+        return overview.screens(self._files, ansi)
 
     def wait(
         self,

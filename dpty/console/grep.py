@@ -41,7 +41,7 @@ def _as_json(info: SessionInfo, source: str, picked: list[sieve.Picked]) -> byte
     parts = []
     for second, kind, text in picked:
         fields = {"session": info.id, "name": info.name, "time": clock.in_utc(second), "source": source}
-        lead = json.dumps(fields | {"context": kind == sieve.CONTEXT})[:-1] + ', "line": '
+        lead = json.dumps(fields | {"host": None, "context": kind == sieve.CONTEXT})[:-1] + ', "line": '
         lines = map(json.encoder.encode_basestring_ascii, text.decode(errors="replace").split("\n")[:-1])
         parts += [f"{lead}{line}}}\n" for line in lines]
     return "".join(parts).encode()
