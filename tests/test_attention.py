@@ -10,10 +10,10 @@ import sys
 import pytest
 
 import dpty as api
+from dpty.api.overview import Row
 from dpty.console.alerts import News
 from dpty.keeper.unfinished import fate
 from dpty.screen.notifications import notification
-from dpty.store.record import Status
 from tests.support.driver import DPTY, python, until
 from tests.test_ask import install_agent
 
@@ -313,9 +313,9 @@ tty.setraw(0); os.read(0, 1); os.write(1, b"\033[3"); os.read(0, 1); os.write(1,
 
 def test_a_wait_and_its_first_request_are_one_cause():
     def due(*summaries, since="1"):
-        requests = tuple({"id": os.urandom(4).hex(), "summary": each} for each in summaries)
-        statuses = {"s": Status(activity="waiting", activity_since=since, requests=requests)}
-        return len(news.due(statuses)), len(news.due(statuses))
+        requests = [api.Request(id=os.urandom(4).hex(), summary=each) for each in summaries]
+        rows = [Row(info=api.SessionInfo(id="s", attention="request", activity_since=since), requests=requests)]
+        return len(news.due(rows)), len(news.due(rows))
 
     news = News()
     assert [due(), due("rm a"), due("rm a"), due("rm b"), due("rm b", since="2")] == [

@@ -7,29 +7,38 @@ import os
 from typing import Any
 
 from dpty.api.client import Client
-from dpty.api.results import Request
+from dpty.api.results import Request, SessionInfo
+from dpty.checks import visible
 from dpty.console import table
 from dpty.console.output import say, wants_colour, write
 from dpty.store import state
+from dpty.store.events import Event
 
 
 def sessions(as_json: bool, quiet: bool, **filters: Any) -> None:
-    infos = Client().list(**filters)
+    show_sessions(Client().list(**filters), as_json, quiet, is_filtered=any(filters.values()))
+
+
+def show_sessions(infos: list[SessionInfo], as_json: bool, quiet: bool, *, is_filtered: bool) -> None:
     if as_json:
         write(json.dumps([vars(info) for info in infos]) + "\n")
     elif quiet:
-        write("".join(f"{info.id}\n" for info in infos))
+        write("".join(f"{visible(table.on_host(info.host, info.id))}\n" for info in infos))
     elif infos:
         write(table.sessions(infos, os.get_terminal_size(1).columns if os.isatty(1) else None, wants_colour()))
     elif os.isatty(1):
-        say("No sessions match." if any(filters.values()) else "No sessions. Start one with dpty new.")
+        say("No sessions match." if is_filtered else "No sessions. Start one with dpty new.")
 
 
 def events(reference: str | None, follow: bool, as_json: bool) -> None:
     client = Client()
     for event in client.events(None if reference is None else client.get(reference), follow=follow):
-        fields = {key: value for key, value in vars(event).items() if key != "details"} | event.details
-        write(json.dumps(fields) + "\n" if as_json else table.event(event))
+        show_event(event, as_json)
+
+
+def show_event(event: Event, as_json: bool) -> None:
+    fields = {key: value for key, value in vars(event).items() if key != "details"}
+    write(json.dumps(fields | event.details | fields) + "\n" if as_json else table.event(event))
 
 
 def requests(reference: str | None, as_json: bool) -> None:

@@ -35,15 +35,24 @@ _CLAIMS = (
 )
 
 
+def on_host(host: str | None, word: str) -> str:
+    """As commands take it. The host is our own word for it, so no session can pass for another machine's."""
+    if not host:
+        return word
+    from dpty.remote import address
+
+    return address.join(host, word)
+
+
 def session_cells(info: SessionInfo) -> dict[str, str]:
     home = os.path.expanduser("~")
-    is_at_home = home != "/" and f"{info.cwd}/".startswith(f"{home}/")
+    is_at_home = not info.host and home != "/" and f"{info.cwd}/".startswith(f"{home}/")
     command = " ".join([os.path.basename(word) for word in info.command[:1]] + info.command[1:])
     trouble = info.problem or (info.notice if info.status != "running" else None)
     captions = (None if info.in_shell else info.foreground, info.title) if info.status == "running" else ()
     return {
         "ID": info.id,
-        "NAME": info.name,
+        "NAME": on_host(info.host, info.name),
         "KIND": info.kind,
         "STATUS": info.status + _code(info) + "*" * info.attached,
         "ACTIVITY": info.activity or "",
@@ -78,12 +87,12 @@ def _code(info: SessionInfo) -> str:
 
 
 def requests(found: list[Request], names: dict[str, str | None]) -> str:
-    """Never cut: nobody should approve half a command."""
+    """Never cut: nobody should approve half a command. `names` is by `on_host` of the id."""
     rows = [
         {
-            "ID": request.id,
-            "SESSION": names.get(request.session) or request.session,
-            "DEADLINE": "needs attach" if request.needs_attach else _local(request.deadline)[11:] or "none",
+            "ID": on_host(request.host, request.id),
+            "SESSION": on_host(request.host, names.get(on_host(request.host, request.session)) or request.session),
+            "DEADLINE": "needs attach" if request.needs_attach else local(request.deadline)[11:] or "none",
             "SUMMARY": one_line(request.summary),
         }
         for request in found
@@ -96,7 +105,7 @@ def history(commands: list[Command], names: dict[str, str | None]) -> str:
         {
             "SESSION": names.get(each.session) or each.session,
             "N": str(each.number),
-            "STARTED": _local(each.started_at),
+            "STARTED": local(each.started_at),
             "TOOK": "" if each.duration_ms is None else f"{each.duration_ms / 1000:.1f}s",
             "EXIT": "" if each.exit_code is None else str(each.exit_code),
             "COMMAND": one_line(each.command),
@@ -108,9 +117,8 @@ def history(commands: list[Command], names: dict[str, str | None]) -> str:
 
 def event(happened: Event) -> str:
     by = f"  [by {happened.details['by']}]" if happened.details.get("by") else ""
-    return (
-        visible(f"{_local(happened.time)}  {happened.name}  {happened.event}  {one_line(happened.reason)}{by}") + "\n"
-    )
+    name = on_host(happened.host, happened.name)
+    return visible(f"{local(happened.time)}  {name}  {happened.event}  {one_line(happened.reason)}{by}") + "\n"
 
 
 def one_line(text: str) -> str:
@@ -156,11 +164,11 @@ def _share_out(widths: dict[str, int], columns: int) -> dict[str, int]:
 def _seconds(timestamp: str) -> float | None:
     try:
         return datetime.fromisoformat(timestamp).timestamp()
-    except ValueError:
+    except (ValueError, OverflowError):
         return None
 
 
-def _local(timestamp: str | None) -> str:
+def local(timestamp: str | None) -> str:
     seconds = _seconds(timestamp or "")
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds)) if seconds else ""
 

@@ -19,14 +19,15 @@ from prompt_toolkit.layout.processors import BeforeInput
 from dpty.api.client import Client
 from dpty.api.results import SessionInfo
 from dpty.api.session import Session
-from dpty.console import attach
+from dpty.console import attach, table
 from dpty.console.output import wants_colour
 from dpty.console.picker import order
 from dpty.console.picker.keyboard import keyboard
+from dpty.console.picker.machines import Machines
 from dpty.console.picker.review import Review
 from dpty.console.picker.search import Search
 from dpty.console.picker.view import View
-from dpty.console.picker.watch import Watch, listed
+from dpty.console.picker.watch import Watch
 from dpty.errors import DptyError
 
 Choice = tuple[Session, bool]  # and whether it has just been created
@@ -37,6 +38,7 @@ class Picker:
 
     def __init__(self, client: Client) -> None:
         self._client = client
+        self._machines: Machines
         self._view: View
         self._watch: Watch
         self._confirming: Callable[[], object] | None = None
@@ -54,13 +56,16 @@ class Picker:
         self._app.ttimeoutlen = 0.05
 
     def choose(self, *, last: str | None = None, message: str = "", is_over_session: bool = False) -> Choice | None:
-        """None if the user backs out. `last` is the session that this terminal has just left."""
-        self._view = view = View(
-            listed(self._client), last, message, "back" if is_over_session else "quit", wants_colour()
-        )
+        """None if the user backs out. `last` is the session that this terminal has just left, as ID or HOST:ID."""
+        host, _, session_id = (last or "").rpartition(":")
+        last = table.on_host(host, session_id)
+        self._machines = machines = Machines(self._client, host)
+        way_out = "back" if is_over_session else "quit"
+        self._view = view = View(machines.rows(), last, message or machines.problem, way_out, wants_colour())
+        view.absent = machines.absent()
         self._watch = Watch(
-            self._client,
-            lambda infos: self._later(lambda: setattr(view, "infos", infos)),
+            machines,
+            lambda: self._later(lambda: view.update(machines.rows(), machines.absent())),
             lambda *screen: self._later(lambda: setattr(view, "screen", screen)),
         )
         self._confirming = None
@@ -101,10 +106,10 @@ class Picker:
             "c-t": self._create,
             "c-a": self._review,
             "c-f": lambda: self._narrow(is_search=not self._view.search),
-            "c-r": partial(self._on_chosen, Session.resume),
-            "c-k": partial(self._on_chosen, Session.stop, "Stop"),
-            "c-x": partial(self._on_chosen, Session.forget, "Forget"),
-            "c-z": partial(self._on_chosen, Session.hibernate, "Hibernate"),
+            "c-r": partial(self._on_chosen, "resume"),
+            "c-k": partial(self._on_chosen, "stop", asks=True),
+            "c-x": partial(self._on_chosen, "forget", asks=True),
+            "c-z": partial(self._on_chosen, "hibernate", asks=True),
         }
         in_review: dict[str, Callable[[], object]] = {
             "y": partial(self._answer, allow=True),
@@ -133,7 +138,7 @@ class Picker:
         if self._view.search:
             self._view.search.cancel()
         text = self._typed.text
-        self._view.narrow(text, Search(self._client, text, self._later) if is_search else None)
+        self._view.narrow(text, Search(self._machines.searcher(), text, self._later) if is_search else None)
 
     def _back_out(self) -> None:
         if self._view.review:
@@ -147,44 +152,63 @@ class Picker:
     def _open(self) -> None:
         view = self._view
         chosen = view.chosen()
-        if view.review and not (chosen and chosen.id == view.review.request.session):
+        if view.review and not (chosen and order.key(chosen) == view.review.key):
             view.review = None
         elif chosen is None:
-            if not view.search:
+            # What was typed may well be the name of a session on a host that is about to answer.
+            if not (view.search or (view.awaited and view.typed.strip())):
                 self._create()
-        elif order.is_live(chosen) and not chosen.pipe:
-            self._app.exit(result=(self._session(chosen), False))
+        elif (order.is_live(chosen) or chosen.host in view.absent) and not chosen.pipe:
+            self._app.exit(result=(self._machines.session(chosen), False))
         else:
             why = "runs on pipes, and has no terminal to attach to" if chosen.pipe else "has ended; ^R resumes it"
-            view.message = f"{chosen.name} {why}"
-            self._in_background(self._session(chosen).mark_seen)
+            view.message = f"{_name(chosen)} {why}"
+            self._in_background(self._machines.session(chosen).mark_seen)
 
     def _create(self) -> None:
         name = None if self._view.search else self._typed.text.strip() or None
+        host = next((each for each in self._machines.hosts if (name or "").startswith(table.on_host(each, ""))), None)
+        if host and name:
+            return self._create_on(host, name.removeprefix(table.on_host(host, "")) or None)
         try:
             self._app.exit(result=(attach.create_here(self._client, name=name), True))
         except DptyError as error:
             self._view.message = str(error)
 
+    def _create_on(self, host: str, name: str | None) -> None:
+        view, client = self._view, self._machines.client(host)
+        view.message = starting = f"Starting a shell on {host}…"
+
+        def enter(session: Session) -> None:
+            is_still_wanted = self._view is view and view.message == starting  # any command key clears that
+            if is_still_wanted and self._app.is_running and not self._app.is_done:
+                self._app.exit(result=(session, True))
+
+        def create() -> None:
+            self._later(partial(enter, attach.create_here(client, name=name)))
+
+        self._in_background(create)
+
     def _review(self) -> None:
         if chosen := self._view.chosen():
-            if found := [each for each in self._client.requests() if each.session == chosen.id]:
-                self._view.review = Review(found[0], chosen.name)
+            if found := next(row.requests for row in self._view.rows if row.info is chosen):
+                self._view.review = Review(found[0], _name(chosen))
             else:
-                self._view.message = f"{chosen.name} has no open request"
+                self._view.message = f"{_name(chosen)} has no open request"
 
     def _answer(self, *, allow: bool) -> None:
         review = self._view.review
         if review and not review.unread:
             self._view.review = None
-            answer, verdict = (self._client.approve, "Approved") if allow else (self._client.deny, "Denied")
+            client = self._machines.client(review.request.host)
+            answer, verdict = (client.approve, "Approved") if allow else (client.deny, "Denied")
             self._in_background(partial(answer, review.request), f"{verdict} the request of {review.name}")
 
-    def _on_chosen(self, act: Callable[[Session], object], question: str | None = None) -> None:
+    def _on_chosen(self, method: str, *, asks: bool = False) -> None:
         if chosen := self._view.chosen():
-            start = partial(self._in_background, partial(act, self._session(chosen)))
-            if question:
-                self._view.message, self._confirming = f"{question} {chosen.name}? y/n", start
+            start = partial(self._in_background, getattr(self._machines.session(chosen), method))
+            if asks:
+                self._view.message, self._confirming = f"{method.title()} {_name(chosen)}? y/n", start
             else:
                 start()
 
@@ -205,5 +229,6 @@ class Picker:
 
         threading.Thread(target=work).start()
 
-    def _session(self, info: SessionInfo) -> Session:
-        return Session(self._client.home, info.id)
+
+def _name(info: SessionInfo) -> str:
+    return table.on_host(info.host, info.name)

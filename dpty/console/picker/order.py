@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
+from dpty.api.overview import Row
 from dpty.api.results import SessionInfo
 from dpty.console import table
 
 _URGENCY = ("request", "interrupted", "failed", "done", None)
+
+
+def key(info: SessionInfo) -> str:
+    return table.on_host(info.host, info.id)
 
 
 def is_live(info: SessionInfo) -> bool:
@@ -15,14 +20,15 @@ def is_live(info: SessionInfo) -> bool:
     return info.status in ("running", "lost", "hibernating")
 
 
-def by_need_and_use(infos: Sequence[SessionInfo], used_at: Mapping[str, str | None]) -> list[SessionInfo]:
+def by_need_and_use(rows: Iterable[Row]) -> list[SessionInfo]:
     """One that a script has just made does not come between the two that the user is flipping between."""
 
-    def rank(info: SessionInfo) -> tuple[int, bool, str, str]:
+    def rank(row: Row) -> tuple[int, bool, str, str]:
+        info = row.info
         urgency = _URGENCY.index(info.attention) if info.attention in _URGENCY else 0
-        return -urgency, is_live(info), used_at.get(info.id) or "", info.created_at
+        return -urgency, is_live(info), row.used_at or "", info.created_at
 
-    return sorted(infos, key=rank, reverse=True)
+    return [row.info for row in sorted(rows, key=rank, reverse=True)]
 
 
 def shortlist(infos: Sequence[SessionInfo], typed: str) -> list[SessionInfo]:
@@ -34,18 +40,19 @@ def shortlist(infos: Sequence[SessionInfo], typed: str) -> list[SessionInfo]:
         cells = table.session_cells(info) | {"ID": "", "FOR": ""}  # a letter or a digit would match those by chance
         labels = (f"{key}={value}" for key, value in info.labels.items())
         text = " ".join([*cells.values(), *labels]).casefold()
-        return all(word in text or info.id.startswith(word) for word in folded.split())
+        return all(word in text or info.id.startswith(word) or key(info).startswith(word) for word in folded.split())
 
     def distance(info: SessionInfo) -> tuple[bool, ...]:
-        name = info.name.casefold()
-        return wanted not in (info.name, info.id), name != folded, not name.startswith(folded), folded not in name
+        name, whole = info.name.casefold(), table.on_host(info.host, info.name)
+        is_exact = wanted in (whole, key(info))  # so a bare name means this machine's, as it does in commands
+        return not is_exact, name != folded, not name.startswith(folded), folded not in whole.casefold()
 
     return sorted(filter(matches, infos), key=distance) if wanted else [*infos]
 
 
 def first_choice(infos: Sequence[SessionInfo], last: str | None) -> str | None:
     """Not the session that was just left, so that leaving and Enter flips between two."""
-    usable = [info.id for info in infos if is_live(info) and not (info.pipe or _would_run_again(info))]
+    usable = [key(info) for info in infos if is_live(info) and not (info.pipe or _would_run_again(info))]
     return next((each for each in usable if each != last), usable[0] if usable else None)
 
 

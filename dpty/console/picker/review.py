@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dpty.api.results import Request
 from dpty.checks import visible
-from dpty.console import cells
+from dpty.console import cells, table
 
 
 class Review:
@@ -12,6 +12,7 @@ class Review:
 
     def __init__(self, request: Request, name: str) -> None:
         self.request, self.name = request, name
+        self.key = table.on_host(request.host, request.session)
         self._lines: list[str] = []
         self._top = self._rows = 0
         self._read = 0  # how many lines, from the first, have been on the screen

@@ -7,6 +7,7 @@ import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from prompt_toolkit.formatted_text import StyleAndTextTuples
 
@@ -16,6 +17,9 @@ from dpty.checks import visible
 from dpty.console import table
 from dpty.errors import DptyError
 
+if TYPE_CHECKING:
+    from dpty.remote.all_hosts import AllHosts
+
 _TYPING_SECONDS, _REDRAW_SECONDS = 0.15, 0.2
 _KEPT_LINES = 200
 
@@ -23,8 +27,8 @@ _KEPT_LINES = 200
 class Search:
     """For plain text, in either case unless it has a capital. It runs on a thread until done or cancelled."""
 
-    def __init__(self, client: Client, text: str, on_news: Callable[[], object]) -> None:
-        self.found: dict[str, deque[Match]] = {}  # by session, in the order that they were found
+    def __init__(self, client: Client | AllHosts, text: str, on_news: Callable[[], object]) -> None:
+        self.found: dict[str, deque[Match]] = {}  # by session's key, in the order that they were found
         self.problem = ""
         self._client, self._text, self._on_news = client, text, on_news
         self._ignores_case = text == text.lower()
@@ -63,9 +67,10 @@ class Search:
             for match in self._client.grep(
                 self._text, fixed=True, ignore_case=self._ignores_case, cancel=self._cancelled, on_problem=self._note
             ):
-                self.found.setdefault(match.session, deque(maxlen=_KEPT_LINES)).append(match)
-                self._counts[match.session] += 1
-                if self._counts[match.session] == 1 or time.monotonic() > drawn_at + _REDRAW_SECONDS:
+                key = table.on_host(match.host, match.session)
+                self.found.setdefault(key, deque(maxlen=_KEPT_LINES)).append(match)
+                self._counts[key] += 1
+                if self._counts[key] == 1 or time.monotonic() > drawn_at + _REDRAW_SECONDS:
                     drawn_at = time.monotonic()
                     self._on_news()
         except (DptyError, OSError) as error:

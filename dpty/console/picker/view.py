@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from functools import lru_cache
 
 from prompt_toolkit.formatted_text import ANSI, StyleAndTextTuples, to_formatted_text
 
+from dpty.api.overview import Row
 from dpty.api.results import SessionInfo
 from dpty.checks import visible
 from dpty.console import cells, table
@@ -15,31 +17,43 @@ from dpty.console.picker.review import Review
 from dpty.console.picker.search import Search
 
 _FANCY_UNDERLINE = re.compile(r"\x1b\[(4:\d|58;[\d;]+)m")  # prompt_toolkit would print these as text
+_STYLE = re.compile(r"(\x1b\[(?:[0-9]{0,3};){0,30}[0-9]{0,3}m)")
+_LINE_CHARACTERS = 100_000
+_HOST_ROWS = 3
 _FOOTER_ROWS = 3
 
 
 class View:
-    def __init__(self, infos: list[SessionInfo], last: str | None, message: str, way_out: str, colour: bool) -> None:
-        self.infos, self.message, self._way_out, self._colour = infos, message, way_out, colour
+    def __init__(self, rows: list[Row], last: str | None, message: str, way_out: str, colour: bool) -> None:
+        self.message, self._way_out, self._colour = message, way_out, colour
+        self.rows, self.infos = rows, order.by_need_and_use(rows)
+        self.absent: Mapping[str, str | None] = {}  # hosts, each with its problem, or None while it is first asked
         self.typed = ""
         self.search: Search | None = None
         self.review: Review | None = None
-        self.screen = ("", "")  # a session's id and its screen
-        self._first_choice = self._chosen_id = order.first_choice(infos, last)
+        self.screen = ("", "")  # a session's key and its screen
+        self._first_choice = self._chosen_id = order.first_choice(self.infos, last)
         self._list_rows = 1
+
+    def update(self, rows: list[Row], absent: Mapping[str, str | None]) -> None:
+        self.rows, self.infos, self.absent = rows, order.by_need_and_use(rows), absent
+
+    @property
+    def awaited(self) -> list[str]:
+        return [host for host, problem in self.absent.items() if problem is None]
 
     @property
     def shown(self) -> list[SessionInfo]:
         if self.search is None:
             return order.shortlist(self.infos, self.typed)
-        by_id = {info.id: info for info in self.infos}
+        by_id = {order.key(info): info for info in self.infos}
         return [by_id[each] for each in [*self.search.found] if each in by_id]
 
     def chosen(self) -> SessionInfo | None:
         """Once a row has been chosen, news does not move the choice to another session."""
         shown = self.shown
-        found = next((info for info in shown if info.id == self._chosen_id), shown[0] if shown else None)
-        self._chosen_id = found.id if found else None
+        found = next((info for info in shown if order.key(info) == self._chosen_id), shown[0] if shown else None)
+        self._chosen_id = order.key(found) if found else None
         return found
 
     def narrow(self, typed: str, search: Search | None) -> None:
@@ -52,18 +66,18 @@ class View:
         elif chosen := self.chosen():
             shown = self.shown
             to = shown.index(chosen) + lines + pages * self._list_rows
-            self._chosen_id = shown[max(0, min(to, len(shown) - 1))].id
+            self._chosen_id = order.key(shown[max(0, min(to, len(shown) - 1))])
 
     def draw(self, columns: int, rows: int) -> StyleAndTextTuples:
         """Exactly `rows` rows."""
         if self.review:
             return self._draw_review(self.review, columns, rows)
         shown, chosen = self.shown, self.chosen()
-        footer = self._footer(self._hints(chosen), columns)
-        room = rows - len(footer) - 2  # the heading and the rule
+        footer, hosts = self._footer(self._hints(chosen), columns), self._host_lines(columns)
+        room = rows - len(footer) - len(hosts) - 2  # the heading and the rule
         self._list_rows = height = max(1, min(len(shown), (room + 1) // 2))
         if chosen is None:
-            body: StyleAndTextTuples = [("dim", f"\n  {self._why_empty()}\n")]
+            body: StyleAndTextTuples = [("dim", f"\n  {self._why_empty()}\n\n"), *hosts]
             return _with_footer(body, footer, rows)
         at = shown.index(chosen)
         first = max(0, min(at - height // 2, len(shown) - height))
@@ -74,18 +88,29 @@ class View:
             body += (
                 [("reverse", f"{cells.fit(f'> {plain}', columns)}\n")] if row == at else _styled(f"  {lines[row]}\n")
             )
+        body += hosts
         counts = (("↑", first), ("↓", len(shown) - first - height))
         notes = [f"{arrow} {count} more" for arrow, count in counts if count]
-        notes += [self.search.caption(chosen.id)] if self.search else []
+        notes += [self.search.caption(order.key(chosen))] if self.search else []
         body.append(("dim", "".join(f"── {note} " for note in notes).ljust(columns, "─") + "\n"))
         if room > height:
-            body += self._preview(chosen.id, columns, room - height)
+            body += self._preview(order.key(chosen), columns, room - height)
         return _with_footer(body, footer, rows)
+
+    def _host_lines(self, columns: int) -> StyleAndTextTuples:
+        failed = {host: problem for host, problem in self.absent.items() if problem}
+        lines = [*failed.values()]
+        if len(lines) > _HOST_ROWS:
+            lines = [f"{len(failed)} hosts do not answer: {', '.join(failed)}"]
+        lines += [f"asking {', '.join(self.awaited)}…"] if self.awaited else []
+        return [("dim", cells.fit(visible(f"  {line}"), columns) + "\n") for line in lines]
 
     def _why_empty(self) -> str:
         if self.search:
             state = "Searching…" if self.search.is_running else "Nothing found."
             return state if self.typed else "Type to search every session's output."
+        if self.awaited and self.typed.strip():
+            return "No sessions match yet."
         what = f"a shell named {visible(self.typed.strip())}" if self.typed.strip() else "a shell"
         return f"No sessions{' match' * bool(self.infos)}. Enter starts {what}."
 
@@ -96,7 +121,7 @@ class View:
         lines = _FANCY_UNDERLINE.sub("", screen).splitlines() if owner == session_id else []
         if len(lines) > rows:  # a full-screen program leaves most of its rows blank
             lines = [line for line in lines if line.strip()]
-        return _styled("".join(f"{line}\n" for line in lines[-rows:]))
+        return _styled("".join(f"{_text_and_styles(line[:_LINE_CHARACTERS])}\n" for line in lines[-rows:]))
 
     def _hints(self, chosen: SessionInfo | None) -> list[str]:
         hints = ["Enter attach"] + ["^A answer"] * bool(chosen and chosen.requests)
@@ -123,6 +148,11 @@ class View:
         heading = cells.fit(visible(f"{review.name} asks:"), columns, tail=0.5)
         body: StyleAndTextTuples = [("bold", f"{heading}\n\n"), *(("", f"{line}\n") for line in page)]
         return _with_footer(body, self._footer([*hints, "Enter attach", "Esc back"], columns), rows)
+
+
+def _text_and_styles(line: str) -> str:
+    """A screen from another host may hold anything, and prompt_toolkit sends on what stands between \\1 and \\2."""
+    return "".join(piece if at % 2 else visible(piece.expandtabs()) for at, piece in enumerate(_STYLE.split(line)))
 
 
 @lru_cache(256)
