@@ -118,6 +118,7 @@ class Farewell(Frozen):
     shared: bool = False  # others are still attached
     traits: dict[str, Any] | None = None  # what the terminal answered, for its next `Attach`
     asked_at: float | None = None  # or when it was asked, on the monotonic clock, if it has yet to answer
+    paused: bool = False  # it still shows the session, as `Leave.for_now` asked
 
 
 # What a client sends
@@ -156,6 +157,7 @@ class Attach(Request[Farewell]):
     origin: str | None = None  # where its user is, such as the far end of an SSH connection
     traits: dict[str, Any] | None = None  # these two are from its last `Farewell`
     asked_at: float | None = None
+    rejoins: bool = False  # nobody asked for this attach: it replaces nobody, and draws over what is on the screen
 
 
 class Switch(Request[Done]):
@@ -168,6 +170,8 @@ class Switch(Request[Done]):
     read_only: bool = False
     share: bool = False
     lines: int | None = None
+    host: str | None = None  # where `to` is, which may then be any reference, or empty for the latest
+    create: bool = False  # as for `attach -c`, on a host
 
 
 class Alert(Request[None]):
@@ -180,6 +184,8 @@ class Resize(Request[None]):
 
 class Leave(Request[None]):
     """The client of an `Attach` or `Follow` wants its `Farewell`."""
+
+    for_now: bool = False  # the terminal is out of reach, and is left as it is for an `Attach` that rejoins
 
 
 class Detach(Request[Detached]):

@@ -89,7 +89,7 @@ def visit(loan: Loan, files: state.SessionFiles, how: Switch) -> Outcome:
         is_up = _wake(files, terminal.size(0))
     # The record is read only if the config has something to say about kinds.
     kind = describe(files.home, files.id).kind if "agents" in settings.table else ""
-    if is_up and how.read_only:
+    if is_up and how.read_only and not how.host:
         complain(f"watching {files.reference()}; {detach_key.way_out(settings.get(kind, 'detach_key'))} leaves")
     while is_up and (parting := loan.lend(files, how, settings, kind)):
         farewell, caught = parting
@@ -97,13 +97,13 @@ def visit(loan: Loan, files: state.SessionFiles, how: Switch) -> Outcome:
         if farewell.end == "stopped" and not caught and _runs_again(files):
             continue
         if caught not in (signal.SIGTSTP, signal.SIGCONT) or farewell.end != "detached":
-            return _conclude(files, how, farewell, caught)
+            return conclude(files, how, farewell, caught)
         if caught == signal.SIGTSTP:
             os.kill(os.getpid(), signal.SIGTSTP)
     loan.end()
     write(read_screen(files, ansi=True))
     status = files.status()
-    return _conclude(files, how, Farewell(end=status.state, exit_code=status.exit_code), None)
+    return conclude(files, how, Farewell(end=status.state, exit_code=status.exit_code), None)
 
 
 def _wake(files: state.SessionFiles, size: terminal.Size | None) -> bool:
@@ -124,8 +124,8 @@ def _runs_again(files: state.SessionFiles) -> bool:
         return False
 
 
-def _conclude(files: state.SessionFiles, how: Switch, farewell: Farewell, caught: int | None) -> Outcome:
-    name, end, code = files.reference(), farewell.end, farewell.exit_code
+def conclude(files: state.SessionFiles, how: Switch, farewell: Farewell, caught: int | None) -> Outcome:
+    name, end, code = label(how.host, files.reference()), farewell.end, farewell.exit_code
     if end in ("detached", "replaced", "switched"):
         by = f" on {farewell.by}" if farewell.by else ""
         left = f"replaced by a new attach to {name}{by}" if end == "replaced" else f"detached from {name}"
@@ -144,6 +144,15 @@ def _conclude(files: state.SessionFiles, how: Switch, farewell: Farewell, caught
         if not how.read_only:
             attention.mark_seen(files)
     return Outcome(farewell=farewell, signal=caught, status=status, message=message)
+
+
+def label(host: str | None, reference: str) -> str:
+    """As the user would type it."""
+    if not host:
+        return reference
+    from dpty.remote import address
+
+    return address.join(host, reference)
 
 
 def _forgets_itself(files: state.SessionFiles) -> bool:

@@ -70,7 +70,7 @@ class Loan:
             elif not caught and (number != signal.SIGCONT or terminal.settings(fd) != raw):
                 caught.append(number)
                 signal.alarm(_LEAVE_SECONDS)
-                connection.send(Leave())
+                connection.send(self._leave(connection))
 
         def offer(to: Connection) -> None:
             to.features = to.features or self._features[files.id]
@@ -80,20 +80,21 @@ class Loan:
         # On a return we know what the keeper understands, so the picture waits for neither that nor our chores.
         connection, is_return = None, "attach.terminal" in self._features.get(files.id, ())
         if not is_return:
-            _move_in(files, how)
+            self._move_in(files, how)
             if not (connection := connect(files)):
                 return None
-        fd = self._begin()
+        fd = self.begin()
         raw = terminal.settings(fd)
+        detach_key, switch_key = self._keys(settings, kind)
         request = Attach(
-            detach_key=settings.get(kind, "detach_key"),
+            detach_key=detach_key,
             settings=self._saved,
             read_only=how.read_only,
             share=how.share and not how.read_only,
             lines=how.lines,
             tty=self._device or "/dev/tty",
         )
-        extras = self._extras() | {"switch_key": settings.get(kind, "switch_key")}
+        extras = self._extras() | {"switch_key": switch_key}
         signal.pthread_sigmask(signal.SIG_BLOCK, _HANDLED)
         handlers: dict[signal.Signals, Any] = {}
         farewell = Farewell(end="lost")
@@ -104,11 +105,11 @@ class Loan:
                 farewell = _NEVER_TAKEN
                 return None
             if is_return:
-                _move_in(files, how)
+                self._move_in(files, how)
             self._features[files.id] = connection.features
             handlers = {number: signal.signal(number, on_signal) for number in _HANDLED}
             while True:
-                with connection, watching(files.home, files.id, settings, self._alert), contextlib.suppress(Gone):
+                with connection, self._watching(files, settings), contextlib.suppress(Gone):
                     farewell = self._await_farewell(connection, fd)
                     break
                 # The terminal stays as it is for the next keeper, and keys wait in it meanwhile.
@@ -127,7 +128,7 @@ class Loan:
             for number, handler in handlers.items():
                 signal.signal(number, handler)
             if not farewell.restored:
-                _reset(fd, b"" if how.read_only else traits.load(files.folder).put_back())
+                reset(fd, b"" if how.read_only else traits.load(files.folder).put_back())
             if caught or not farewell.switch:
                 self.end()
             signal.pthread_sigmask(signal.SIG_UNBLOCK, _HANDLED)
@@ -143,12 +144,27 @@ class Loan:
             os.close(self._fd)
             self._fd = None
 
-    def _begin(self) -> int:
+    def begin(self) -> int:
+        """The terminal, raw and non-blocking."""
         if self._fd is None:
             self._fd = terminal.reopen(0, self._device)
             self._saved = terminal.settings(self._fd)
             terminal.make_raw(self._fd)  # in the background, this waits for the foreground
         return self._fd
+
+    def _move_in(self, files: state.SessionFiles, how: Switch) -> None:
+        set_title("dpty", "attach", files.id)  # the words of `dpty new` might well be what a `pkill -f` is after
+        if not how.read_only:
+            login.publish(files.folder, dict(os.environ))
+
+    def _keys(self, settings: config.Config, kind: str) -> tuple[str, str]:
+        return settings.get(kind, "detach_key"), settings.get(kind, "switch_key")
+
+    def _leave(self, connection: Connection) -> Leave:
+        return Leave()
+
+    def _watching(self, files: state.SessionFiles, settings: config.Config) -> contextlib.AbstractContextManager[None]:
+        return watching(files.home, files.id, settings, self._alert)
 
     def _extras(self) -> dict[str, Any]:
         """What an older keeper can do without."""
@@ -184,13 +200,7 @@ class Loan:
                 self._connection.send(Alert(), data)
 
 
-def _move_in(files: state.SessionFiles, how: Switch) -> None:
-    set_title("dpty", "attach", files.id)  # the words of `dpty new` might well be what a `pkill -f` is after
-    if not how.read_only:
-        login.publish(files.folder, dict(os.environ))
-
-
-def _reset(fd: int, preferences: bytes) -> None:
+def reset(fd: int, preferences: bytes) -> None:
     with contextlib.suppress(OSError):
         os.set_blocking(fd, False)
         os.write(fd, sequences.RESET_EVERYTHING + preferences + sequences.POP_TITLE + b"\r\n")

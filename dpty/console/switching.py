@@ -21,6 +21,7 @@ from dpty.store import state
 from dpty.values import build, replace
 
 if TYPE_CHECKING:
+    from dpty.console.abroad import Abroad
     from dpty.console.picker import Picker
 
 
@@ -30,7 +31,14 @@ def pick(client: Client) -> int:
 
 def enter(client: Client, reference: str | None, *, create: bool, nest: bool, **manner: Any) -> int:
     """`dpty attach`. `manner` is the rest of a `Switch`."""
-    if reference == switching.BACK:
+    host = None
+    if reference and ":" in reference:
+        from dpty.remote import address
+
+        host, reference = address.locate(client.home, reference)
+    if host:
+        how = Switch(to=reference, host=host, create=create)
+    elif reference == switching.BACK:
         how = Switch(to=switching.before_last(client.home, switching.own_session(client.home)), back=True)
     else:
         session, is_new = attach.choose(client, reference, create)
@@ -39,12 +47,15 @@ def enter(client: Client, reference: str | None, *, create: bool, nest: bool, **
 
 
 def enter_new(client: Client, session: Session, *, nest: bool) -> int:
-    return _go(client, Switch(to=session.id, is_new=True, returns=True), nest)
+    return _go(client, replace(_step_to(session, is_new=True), returns=True), nest)
+
+
+def _step_to(session: Session, *, is_new: bool) -> Switch:
+    return Switch(to=session.id, host=session.host, is_new=is_new)
 
 
 def _go(client: Client, how: Switch, nest: bool) -> int:
-    files = state.SessionFiles(client.home, how.to or "")
-    if files.stored_status().pipe:
+    if not how.host and (files := state.SessionFiles(client.home, how.to or "")).stored_status().pipe:
         return attach.to_pipes(files, read_only=how.read_only)
     attach.require_terminal()
     return 0 if not nest and _move_own_terminal(client, how) else Journey(client).run(how)
@@ -68,18 +79,22 @@ class Journey:
         self._client, self._is_from_picker, self._loan = client, is_from_picker, Loan()
         self._here: Switch | None = None  # the latest visit
         self._before: Switch | None = None
-        self._shared: set[str | None] = set()  # where it has had company, which coming back must not replace
+        self._shared: set[str] = set()  # where it has had company, which coming back must not replace
         self._is_away = False  # from a session that it has not finished with
         self._message = ""
+        self._abroad: Abroad | None = None
+        self._is_unasked = False  # the next step is a return that nobody asked for
 
     def run(self, step: Switch) -> int:
         """Returns the exit status for the command."""
         following: Switch | int = step
         try:
             while isinstance(following, Switch):
-                following = self._visit(following) if following.to else self._choose()
+                following = self._visit(following) if following.to or following.host else self._choose()
         finally:
             self._loan.end()
+            if self._abroad:
+                self._abroad.close()
         return following
 
     @cached_property
@@ -91,52 +106,80 @@ class Journey:
     def _choose(self) -> Switch | int:
         self._loan.end(keeps_keys=True)
         here, message, self._message = self._here, self._message, ""
-        choice = self._picker.choose(last=here.to if here else None, message=message, is_over_session=self._is_away)
+        choice = self._picker.choose(
+            last=_where(here) if here else None, message=message, is_over_session=self._is_away
+        )
         if choice:
-            return Switch(to=choice[0].id, is_new=choice[1])
+            return _step_to(choice[0], is_new=choice[1])
         return _again(here) if here and self._is_away else 0
 
     def _visit(self, step: Switch) -> Switch | int:
         if step.back and self._before and self._can_return_to(self._before):
-            step = replace(step, to=self._before.to)
-        step = replace(step, share=step.share or step.to in self._shared)
+            step = replace(step, to=self._before.to, host=self._before.host)
+        step = replace(step, share=step.share or _where(step) in self._shared)
+        is_unasked, self._is_unasked = self._is_unasked, False
         try:
-            outcome = attach.visit(self._loan, state.SessionFiles(self._client.home, step.to or ""), step)
+            if step.host:
+                step, outcome = self._visit_host(step, is_unasked)
+            else:
+                outcome = attach.visit(self._loan, state.SessionFiles(self._client.home, step.to or ""), step)
         except DptyError as error:
             self._loan.end()
             if not (self._is_from_picker or self._is_away):
                 raise
             self._message = str(error)
-            self._is_away = self._is_away and self._here is not None and self._here.to != step.to
+            self._is_away = self._is_away and self._here is not None and _where(self._here) != _where(step)
             return Switch()
-        if self._here and self._here.to != step.to:
+        if self._here and _where(self._here) != _where(step):
             self._before = self._here
         self._here, farewell = step, outcome.farewell
         if step.share or farewell.shared:
-            self._shared.add(step.to)
+            self._shared.add(_where(step))
         self._is_away = bool(farewell.switch) and not outcome.signal
         if farewell.switch and self._is_away:
-            return build(Switch, farewell.switch)
+            return self._onward(step, build(Switch, farewell.switch))
         complain(outcome.message)
         is_done_with = farewell.end != "replaced" and (step.read_only or farewell.end != "detached")
         if outcome.signal:
             return outcome.status
         if step.returns and is_done_with and self._before and self._is_free(self._before):
+            self._is_unasked = True
             return _again(self._before)
         self._message = "" if farewell.end == "detached" else outcome.message
         return Switch() if self._is_from_picker else outcome.status
 
+    def _visit_host(self, step: Switch, is_unasked: bool) -> tuple[Switch, attach.Outcome]:
+        from dpty.console.abroad import Abroad
+
+        self._abroad = self._abroad or Abroad(self._client.home, self._loan)
+        return self._abroad.visit(step, is_unasked=is_unasked)
+
+    def _onward(self, step: Switch, asked: Switch) -> Switch:
+        """A host names its own sessions. It never sends this terminal to another machine."""
+        if not step.host or asked.to is None:
+            return replace(asked, host=None) if step.host else asked
+        if not asked.host or asked.host == step.host:
+            return replace(asked, host=step.host)
+        self._message = f"{step.host} cannot send this terminal to {asked.host:.80}; choose it here, or use --nest"
+        return Switch()
+
     def _can_return_to(self, step: Switch) -> bool:
         try:
-            return switching.can_return_to(state.SessionFiles(self._client.home, step.to or ""))
+            return bool(step.host) or switching.can_return_to(state.SessionFiles(self._client.home, step.to or ""))
         except NotFound:
             return False
 
     def _is_free(self, step: Switch) -> bool:
         """To go back to unasked, which must neither start a program nor replace anyone."""
+        if step.host:
+            return True  # the host sees to that
         status = state.statuses(self._client.home).get(step.to or "")
         return bool(status and status.state == "running" and (not status.attached or step.to in self._shared))
 
 
+def _where(step: Switch) -> str:
+    return f"{step.host}:{step.to}" if step.host else step.to or ""
+
+
 def _again(step: Switch) -> Switch:
-    return replace(step, back=False, is_new=False, returns=False, lines=None)
+    return replace(step, back=False, create=False, is_new=False, returns=False, lines=None)

@@ -61,7 +61,8 @@ class Commands:
                 self._mode.fit_terminal()
             case messages.Leave():
                 await self._mode.recorder.settled()
-                self._dismiss(peer, "its client left", None)
+                paused = messages.Farewell(end="detached", paused=True) if request.for_now else None
+                self._dismiss(peer, "its link was lost" if paused else "its client left", paused)
             case messages.Detach():
                 await self._detach(peer)
             case messages.Send():

@@ -90,12 +90,16 @@ class Terminals:
         if request.returning and not request.read_only and self._replaced_by:
             peer.send(messages.Farewell(end="replaced", by=self._replaced_by))  # while it had no keeper
             return
+        is_taken = any(viewer in relay.attached and not viewer.request.share for viewer in self._viewers())
+        if request.rejoins and is_taken and not (request.read_only or request.share or request.returning):
+            peer.send(messages.Farewell(end="replaced", by=self._replaced_by))
+            return
         known = _traits_in(request)
         viewer = Viewer(self._loop, relay, display, self._floor, peer, request, self._on_survey, self._on_change)
         relay.add(viewer)  # first, so that whatever fails now, its descriptor is released
         self._held.add(viewer)
         viewer.released.then(lambda: self._on_released(viewer))
-        if not (request.read_only or request.share or request.returning):
+        if not (request.read_only or request.share or request.returning or request.rejoins):
             self._replaced_by = (request.tty or "a terminal") + (f" from {request.origin}" if request.origin else "")
             relay.replace_driver(self._replaced_by)
         was_driver = request.returning and peer.pid == self._recalled.get("driver")

@@ -123,7 +123,7 @@ class Viewer(Client):
         if request.lines is not None or not request.terminal:
             self._forget_place()
             ready = b""
-        page = sequences.PUSH_TITLE + sequences.fresh_page(rows) + questions
+        page = (_START_AGAIN if request.rejoins else sequences.PUSH_TITLE + sequences.fresh_page(rows)) + questions
         if ready and self._fits(self._display.size):
             self._outlet.write(page + ready)
             self.is_current = not self._outlet.size
@@ -306,12 +306,15 @@ class Viewer(Client):
 
     def dismiss(self, farewell: Farewell) -> None:
         """Put the terminal back as it was found, then tell the client why."""
-        goes_straight_on = farewell.switch and farewell.switch["to"]
+        goes_straight_on = farewell.paused or (farewell.switch and farewell.switch["to"])
         asked_at = self._keyboard.pass_survey_on() if goes_straight_on else None
         self._farewell = replace(farewell, asked_at=asked_at)
         self._frame_timer.cancel()
         self._notice_timer.cancel()
         self._keyboard.part()
+        if farewell.paused:
+            self._pause()
+            return
         if self.request.read_only:
             self._parting_timer.start(PARTING_SECONDS)
         if self._is_stale or not self._display.is_faithful:
@@ -329,6 +332,16 @@ class Viewer(Client):
         self.insert(self._display.ask(leave, _START_AFRESH))
         self._behind[-1].append(sequences.POP_TITLE)
 
+    def _pause(self) -> None:
+        """Nothing is undone. Its place is noted, unless it has one from when it began to fall behind."""
+        self._is_put_back = True
+        is_live = not (self._is_stale or self._picture)
+        if is_live and self._anchor is not None and self._outlet.size >= self._display.head - self._anchor:
+            self._fall_behind()
+        elif is_live:
+            self.insert(self._display.ask(lambda screen: self._note_place(screen, lambda _screen: b""), b""))
+        self._on_outlet_change()
+
     def _drop_backlog(self) -> None:
         """A slow watcher must hold up neither its own user nor the end of the session."""
         if self._outlet.size > _DRIVER_BYTES:
@@ -342,7 +355,7 @@ class Viewer(Client):
         if self.traits and not self._is_put_back:
             self._is_put_back = True
             self._outlet.write(self.traits.put_back())
-        if self.fd >= 0 and (not self._outlet.size or self._outlet.stalled):
+        if self.fd >= 0 and (not self._outlet.size or (self._outlet.stalled and not farewell.paused)):
             self._close(farewell)
 
     def _close(self, farewell: Farewell) -> None:
@@ -351,7 +364,7 @@ class Viewer(Client):
             self._forget_place()
         self._outlet.close()
         self._parting_timer.cancel()
-        if not farewell.switch or self.peer.gone.is_done:  # otherwise it stays raw, so that no key is lost on the way
+        if not (farewell.switch or farewell.paused) or self.peer.gone.is_done:  # otherwise no key may be lost
             terminal.restore(self.fd, self.request.settings)
         os.close(self.fd)
         self.fd = -1
