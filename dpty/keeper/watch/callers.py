@@ -7,24 +7,12 @@ from __future__ import annotations
 
 import os
 
-from dpty import agents
-from dpty.errors import DptyError
+from dpty.store import origin
 from dpty.store.program import OWNER
 from dpty.store.state import SessionFiles
 from dpty.system.processes import Process
 from dpty.values import Frozen
 
-# Set for an agent's commands, and by nobody else: an editor's terminal may have CLAUDECODE, and a user AGENT.
-_COMMAND_MARKERS = (
-    "CLAUDE_CODE_CHILD_SESSION",
-    "CLAUDE_PID",
-    "CODEX_THREAD_ID",
-    "GROK_SESSION_ID",
-    "GEMINI_CLI",
-    "COPILOT_AGENT_SESSION_ID",
-    "OPENCODE_PID",
-    "DPTY_MCP",  # in a session that an agent made through `dpty mcp`
-)
 _NAMED = 4  # processes, in a description
 
 
@@ -37,12 +25,7 @@ def examine(pid: int, files: SessionFiles, program: int | None) -> Caller:
     """Reads files, so not for the loop's thread. `program` is the pid of the asking session's."""
     if pid <= 0:
         return Caller(description="a process outside this container")
-    line = []
-    for process in Process(pid).ancestry():
-        argv = process.argv()
-        if any("/dpty/keeper/" in word for word in argv[:8]):
-            break  # a keeper's surroundings say nothing of what it runs, such as `notify_cmd`
-        line.append((process, argv))
+    line = origin.lineage(pid)
     objections = (_objection(process, argv, files, program) for process, argv in line)
     objection = next(filter(None, objections), None)
     if Process(pid).identity() is None:  # last, since one that ended meanwhile gave empty answers
@@ -52,24 +35,11 @@ def examine(pid: int, files: SessionFiles, program: int | None) -> Caller:
 
 
 def _objection(process: Process, argv: list[str], files: SessionFiles, program: int | None) -> str | None:
-    """The environment tells of a command that has left its parent, and the parents of one that has cleared that."""
     env = process.environ()
-    if env.get(OWNER) == files.id or (program and process.session() == program):
+    if files.id in (env.get(OWNER), env.get(origin.CALLER)) or (program and process.session() == program):
         return "this process belongs to the session that is asking"
-    if agent := agents.identify(argv):
-        return f"this process was started by {agent.name}"
-    if marker := next((name for name in _COMMAND_MARKERS if name in env), None):
-        return f"this process was started by an agent ({marker} is set)"
-    if env.get(OWNER) and (kind := _kind(env.get("DPTY_HOME") or files.home, env[OWNER])) not in ("shell", "process"):
-        return f"this process was started by {kind}"
-    return None
-
-
-def _kind(home: str, session_id: str) -> str:
-    try:
-        return SessionFiles(home, session_id).record().kind
-    except (DptyError, OSError):
-        return "process"  # it has been forgotten, and what it left running is the user's
+    agent = origin.agent_in(argv, env, files.home)
+    return agent and f"this process was started by {agent}"
 
 
 def _name(argv: list[str]) -> str:
