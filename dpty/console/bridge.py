@@ -8,6 +8,7 @@ The next connection delivers that, and then the keeper sends the rows that have 
 from __future__ import annotations
 
 import contextlib
+import gc
 import os
 import signal
 import termios
@@ -26,8 +27,8 @@ from dpty.errors import Conflict, DptyError
 from dpty.messages import Farewell, Leave, Refusal, Switch
 from dpty.remote import wire
 from dpty.remote.backlog import Backlog, only_drawing
+from dpty.remote.parking import Claim, Parked
 from dpty.remote.pump import Line, Pump
-from dpty.remote.visits import Claim, Parked
 from dpty.screen import sequences
 from dpty.store import config, state
 from dpty.system import terminal
@@ -38,6 +39,7 @@ _USUAL_SIZE = (80, 24, 0, 0)
 
 
 def serve() -> int:
+    gc.enable()
     line = Line(os.dup(0), os.dup(1))
     if os.isatty(line.source):
         tty.setraw(line.source)

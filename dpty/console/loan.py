@@ -94,7 +94,7 @@ class Loan:
             lines=how.lines,
             tty=self._device or "/dev/tty",
         )
-        extras = self._extras() | {"switch_key": switch_key}
+        extras: dict[str, Any] = self._extras() | {"switch_key": switch_key}
         signal.pthread_sigmask(signal.SIG_BLOCK, _HANDLED)
         handlers: dict[signal.Signals, Any] = {}
         farewell = Farewell(end="lost")

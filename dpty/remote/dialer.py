@@ -37,7 +37,9 @@ class Call(ssh.Channel):
         """It may prompt if it has somewhere to show notices."""
         caller = origin.for_host(state.default_home())
         options = [*(control or ssh._ALONE), *_INTERACTIVE]
-        super().__init__(host, ["_bridge"], prompts=bool(on_notice), control=options, caller=caller, on_notice=on_notice)
+        super().__init__(
+            host, ["_bridge"], prompts=bool(on_notice), control=options, caller=caller, on_notice=on_notice
+        )
         self.line, self.began = Line(self.stdout, self.stdin), time.monotonic()
 
     def listen(self) -> None:

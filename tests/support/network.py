@@ -11,9 +11,7 @@ import threading
 import time
 from pathlib import Path
 
-import psutil
-
-from tests.support.driver import DPTY, Driver, cmdline, until
+from tests.support.driver import DPTY, Driver, until
 from tests.support.xterm import require
 
 SSH, SSHD = shutil.which("ssh"), shutil.which("sshd", path="/usr/sbin:/usr/bin")
@@ -158,10 +156,6 @@ class Host:
     def close(self):
         self.relay.close()
         self._stop_sshd()
-        for process in self.dpty.processes():  # these wait a long time for their client to come back
-            if "_bridge" in " ".join(cmdline(process)):
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    process.kill()
         self.dpty.close()
 
     def _stop_sshd(self):
