@@ -62,7 +62,7 @@ def test_a_shell_is_created_resized_and_left_and_its_status_comes_back(dpty, box
     terminal = attach(dpty, "-c", "box:work")
     terminal.expect(r"ready\$")
     terminal.child.setwinsize(30, 100)
-    box.dpty.reach("work", size=[100, 30])
+    until(lambda: (terminal.type("stty size\r"), terminal.expect(r"\d+ \d+\r")[0])[1] == b"30 100\r")
     terminal.type("echo [$PROFILE $TERM]\r")
     terminal.expect(r"\[read xterm-256color\]")
     terminal.detach()

@@ -15,7 +15,7 @@ from dpty.remote import wire
 from dpty.screen.queries import QueryFilter
 
 _LEAST_WINDOW, _FIRST_WINDOW, _MOST_WINDOW = 4096, 16 * 1024, 2 * MIB
-_FAST_WINDOW = 256 * 1024  # on a link that fills this, compressing costs more than it saves
+_FAST_RATE = 4 * MIB  # a second; on a faster link, compressing costs more than it saves
 _QUEUE_SECONDS = 0.05
 _WORTH_PACKING_BYTES = 512
 _LONGEST_HELD_BYTES = 2048
@@ -48,7 +48,7 @@ class Backlog:
 
     @property
     def _most(self) -> int:
-        return min(self._window // 2 + _LONGEST_HELD_BYTES, wire.MOST_OUTPUT_BYTES)
+        return min(self._window // 8 + wire.TIMED_BYTES, wire.MOST_OUTPUT_BYTES)
 
     def take(self, now: float) -> tuple[bytes, bool] | None:
         """The next frame's body, and whether it is compressed."""
@@ -61,7 +61,7 @@ class Backlog:
             self.held_since = since
             return None
         self._sent, self.held_since = self._sent + len(body), None
-        if is_packed := len(body) >= _WORTH_PACKING_BYTES and self._window < _FAST_WINDOW:
+        if is_packed := len(body) >= _WORTH_PACKING_BYTES and self._window < self._best * _FAST_RATE:
             body = zlib.compress(body, 1)
         self._flight.append((self.at + self._sent, len(body), now))
         self._flying += len(body)
