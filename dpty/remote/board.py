@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import contextlib
 import re
+import signal
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -29,6 +30,7 @@ class _Follower:
         threading.Thread(target=self._run, daemon=True).start()
 
     def _run(self) -> None:
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # or an attach could not hold them back
         pauses = all_hosts.Pauses()
         while True:
             try:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import threading
+import time
 from collections.abc import Callable
 from functools import partial
 
@@ -31,6 +32,7 @@ from dpty.console.picker.watch import Watch
 from dpty.errors import DptyError
 
 Choice = tuple[Session, bool]  # and whether it has just been created
+_ERRAND_SECONDS = 5.0
 
 
 class Picker:
@@ -41,6 +43,7 @@ class Picker:
         self._machines: Machines
         self._view: View
         self._watch: Watch
+        self._errands: list[threading.Thread] = []  # to other hosts
         self._confirming: Callable[[], object] | None = None
         self._is_asking = Condition(lambda: bool(self._confirming or self._view.review))
         self._typed = Buffer(multiline=False, on_text_changed=self._on_typing)
@@ -72,13 +75,17 @@ class Picker:
         self._typed.reset()
         clear_typeahead(self._app.input)
         try:
-            return self._loop.run_until_complete(self._app.run_async(pre_run=self._watch.start))
+            choice = self._loop.run_until_complete(self._app.run_async(pre_run=self._watch.start))
         except EOFError:  # the terminal has gone
             return None
         finally:
             self._watch.stop()
             if view.search:
                 view.search.cancel()
+        deadline = time.monotonic() + _ERRAND_SECONDS
+        for errand in () if choice or is_over_session else self._errands:  # or `y`, then Esc, would never be sent
+            errand.join(max(0, deadline - time.monotonic()))
+        return choice
 
     def _later(self, change: Callable[[], object] = lambda: None) -> None:
         def apply() -> None:
@@ -177,7 +184,6 @@ class Picker:
 
     def _create_on(self, host: str, name: str | None) -> None:
         view, client = self._view, self._machines.client(host)
-        view.message = starting = f"Starting a shell on {host}…"
 
         def enter(session: Session) -> None:
             is_still_wanted = self._view is view and view.message == starting  # any command key clears that
@@ -187,7 +193,8 @@ class Picker:
         def create() -> None:
             self._later(partial(enter, attach.create_here(client, name=name)))
 
-        self._in_background(create)
+        self._in_background(create, host=host)
+        starting = view.message
 
     def _review(self) -> None:
         if chosen := self._view.chosen():
@@ -202,18 +209,23 @@ class Picker:
             self._view.review = None
             client = self._machines.client(review.request.host)
             answer, verdict = (client.approve, "Approved") if allow else (client.deny, "Denied")
-            self._in_background(partial(answer, review.request), f"{verdict} the request of {review.name}")
+            success = f"{verdict} the request of {review.name}"
+            self._in_background(partial(answer, review.request), success, host=review.request.host)
 
     def _on_chosen(self, method: str, *, asks: bool = False) -> None:
         if chosen := self._view.chosen():
-            start = partial(self._in_background, getattr(self._machines.session(chosen), method))
+            start = partial(self._in_background, getattr(self._machines.session(chosen), method), host=chosen.host)
             if asks:
                 self._view.message, self._confirming = f"{method.title()} {_name(chosen)}? y/n", start
             else:
                 start()
 
-    def _in_background(self, job: Callable[[], object], success: str = "") -> None:
+    def _in_background(self, job: Callable[[], object], success: str = "", *, host: str | None = None) -> None:
+        """With `host`, the user is told that it is under way, and quitting waits for it."""
         view = self._view
+        if host:
+            view.message = f"Asking {host}…"
+        meanwhile = view.message
 
         def work() -> None:
             message = success
@@ -226,8 +238,11 @@ class Picker:
         def report(message: str) -> None:
             if message:  # a question that it covers is withdrawn, since y must answer only what is in view
                 view.message, self._confirming = message, None
+            elif host and view.message == meanwhile:
+                view.message = ""
 
-        threading.Thread(target=work).start()
+        (thread := threading.Thread(target=work)).start()
+        self._errands = [each for each in self._errands if each.is_alive()] + [thread] * bool(host)
 
 
 def _name(info: SessionInfo) -> str:
