@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from dpty.api.conversation import Reply as Reply
     from dpty.api.history import Command as Command
     from dpty.api.overview import Changes as Changes
+    from dpty.api.overview import Row as Row
     from dpty.api.results import Chunk as Chunk
     from dpty.api.results import Frame as Frame
     from dpty.api.results import Request as Request
@@ -39,7 +40,7 @@ else:
         "api.client": "Client Resumed",
         "api.conversation": "Message Reply",
         "api.history": "Command",
-        "api.overview": "Changes",
+        "api.overview": "Changes Row",
         "api.running": "Ran",
         "api.session": "Session",
         "api.results": "Chunk Frame Request SessionInfo",

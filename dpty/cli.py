@@ -14,23 +14,27 @@ from dpty.console import options
 from dpty.console.declarations import HELP, CommandAfterDashes, Group, argument, option, printing_option
 from dpty.console.options import label_option, session_argument, setting_options
 from dpty.console.output import complain, has_terminal, say, write
-from dpty.errors import Conflict, DptyError, Ended, NotFound, TimedOut
-from dpty.store import state
+from dpty.errors import Conflict, DptyError, Ended, HostRefused, HostUnreachable, NotFound, TimedOut
+from dpty.store import state, visit
 
 _TIMED_OUT, _CANNOT_HOLD = 124, 125
 _VERSION = printing_option(["--version"], "Show the version and exit.", lambda _: f"dpty {dpty.__version__}")
 
 
-@click.group(cls=Group, invoke_without_command=True, params=[_VERSION, HELP], add_help_option=False)
+@click.group(cls=Group, invoke_without_command=True, params=[options.HOST, _VERSION, HELP], add_help_option=False)
 @click.pass_context
-def cli(context: click.Context) -> int | None:
+def cli(context: click.Context, host: str | None) -> int | None:
     """Durable terminal sessions for shells and coding agents.
 
     With no command, opens the session picker, or lists sessions if there is no terminal. ID is a
-    session's id, a unique prefix of it, or its name. Ctrl-\\ detaches.
+    session's id, a unique prefix of it, or its name, with HOST: before it for another machine. Ctrl-\\ detaches.
     """
     if context.invoked_subcommand:
         return None
+    if host:
+        from dpty.console import elsewhere
+
+        return elsewhere.run(host, ["ls"])
     if has_terminal():
         from dpty.console import switching
 
@@ -62,7 +66,8 @@ def new(cmd: tuple[str, ...], detached: bool, nest: bool, size: tuple[int, int] 
         return 0
     from dpty.console import attach, switching
 
-    return switching.enter_new(Client(), attach.create_here(Client(), cmd, size=size, **settings), nest=nest)
+    session = attach.create_here(Client(host=options.chosen_host()), cmd, size=size, **settings)
+    return switching.enter_new(Client(), session, nest=nest)
 
 
 @command("dpty attach work\ndpty attach --share work\nssh -t host dpty attach -c main", "attach")
@@ -396,7 +401,7 @@ def wait(id: str, regex: str | None, also: tuple[str, ...], others: tuple[str, .
 
             return waiting.name_each(Client(), (id, *also, *others), needs_all=bool(also), regex=regex, **settings)
         return Client().get(id).wait(regex, **settings)
-    except (TimedOut, NotFound, Ended) as error:
+    except (TimedOut, NotFound, Ended, HostRefused, HostUnreachable) as error:
         complain(str(error))
         return _TIMED_OUT if isinstance(error, TimedOut) else _CANNOT_HOLD
 
@@ -463,6 +468,7 @@ def install_() -> None:
     """Resume lost sessions at boot or login. Uses systemd or launchd."""
     from dpty.console import install
 
+    visit.adopt_login()
     for line in install.install(Client().home):
         say(line)
 
@@ -481,8 +487,10 @@ def doctor_() -> int:
 
     Exits 1 if it finds a fault; advice alone exits 0.
     """
-    from dpty.console import doctor
+    from dpty.console import doctor, host_doctor
 
+    if host := options.chosen_host():
+        return host_doctor.examine(host)
     levels = set()
     for level, text in doctor.examine(Client()):
         say(f"{level:<6} {text}")

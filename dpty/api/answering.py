@@ -9,14 +9,14 @@ from dpty import messages
 from dpty.api.connection import connect_to_running
 from dpty.api.results import Request
 from dpty.errors import Conflict, Ended, NotFound
-from dpty.store import state
+from dpty.store import state, visit
 
 _WHOLE_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{6}")
 
 
 def open_requests(home: str) -> list[Request]:
     statuses = state.statuses(home)
-    return [Request(session=each, **fields) for each, status in statuses.items() for fields in status.requests]
+    return [Request(session=each, host=visit.host, **fields) for each, status in statuses.items() for fields in status.requests]
 
 
 def answer(home: str, reference: Request | str | None, *, allow: bool, why: str | None) -> Request | None:

@@ -11,10 +11,10 @@ from dpty import checks, limits
 from dpty.api.crossing import crosses
 from dpty.api.results import Request, SessionInfo, describe
 from dpty.api.session import Session, check_fields
-from dpty.errors import InvalidInput, NotFound, StorageError
+from dpty.errors import NotFound, StorageError
 from dpty.messages import Switch
 from dpty.store import config, state, visit
-from dpty.values import Value
+from dpty.values import Value, replace
 
 if TYPE_CHECKING:
     import threading
@@ -71,7 +71,7 @@ class Client:
 
     def _locate(self, reference: str) -> tuple[Client, str]:
         """The client for `HOST:ID`, and the ID."""
-        if ":" not in reference or visit.is_remote:
+        if ":" not in reference:
             return self, reference
         from dpty.remote import address
 
@@ -201,10 +201,11 @@ class Client:
         """
         from dpty.api import switching
 
-        if self.host:
-            raise InvalidInput(f"a terminal is switched from where it is; use Client().switch('{self.host}:ID')")
         here = switching.require_own_session(self.home)
-        if reference == switching.BACK:
+        client, there = (self, reference) if self.host or reference is None else self._locate(reference)
+        if client.host:
+            how = Switch(to=(client.get(there, name_prefix=True) if there else client.latest()).id, host=client.host)
+        elif reference == switching.BACK:
             how = Switch(to=switching.before_last(self.home, here), back=True)
         else:
             how = Switch(to=None if reference is None else self.get(reference, name_prefix=True).id)
@@ -291,7 +292,7 @@ class Client:
                             raise
                         if session:
                             return
-                yield from sorted(batch, key=lambda event: event.time)
+                yield from (replace(event, host=visit.host) for event in sorted(batch, key=lambda event: event.time))
                 if not listener:
                     return
                 listener.wait()
@@ -321,9 +322,16 @@ class Client:
         """
         from dpty.api import search
 
-        infos = self.list() if sessions is None else [self._session(each).info() for each in sessions]
+        found = [self._session(each) for each in sessions or ()]
+        infos = self.list() if sessions is None else [each.info() for each in found if not each.host]
         query = search.Query(regex=pattern, ignore_case=ignore_case, fixed=fixed, context=context, since=since)
-        return search.matches(search.search(self.home, infos, query, timeout, cancel, on_problem), breaks)
+        here = search.matches(search.search(self.home, infos, query, timeout, cancel, on_problem), breaks)
+        if not (hosts := dict.fromkeys(each.host for each in found if each.host)):
+            return here
+        manner: dict[str, Any] = {"ignore_case": ignore_case, "fixed": fixed, "context": context, "breaks": breaks}
+        manner |= {"since": since, "timeout": timeout, "cancel": cancel, "on_problem": on_problem}
+        there = [self._at(host).grep(pattern, [s for s in found if s.host == host], **manner) for host in hosts]
+        return (match for matches in (here, *there) for match in matches)
 
     def wait(
         self,
@@ -339,9 +347,9 @@ class Client:
         """As `Session.wait`, for all of the sessions or for the `first`. Returns them in the order that they held."""
         from dpty.api import several
 
-        ids = [self._session(each).id for each in sessions]
+        found = [self._session(each) for each in sessions]
         condition = {"regex": pattern, "activity": activity, "timeout": timeout, "new": new, "screen": screen}
-        return [*several.as_they_hold(self.home, ids, needs_all=not first, **condition)]
+        return [*several.as_they_hold(found, needs_all=not first, **condition)]
 
     def _session(self, given: Session | str) -> Session:
         return self.get(given) if isinstance(given, str) else given

@@ -6,7 +6,7 @@ import json
 from typing import Any
 
 from dpty.errors import StorageError
-from dpty.store import state
+from dpty.store import state, visit
 from dpty.store.record import Record, Status
 from dpty.values import Value, replace
 
@@ -117,4 +117,5 @@ def describe(home: str, session_id: str) -> SessionInfo:
         requests=len(status.requests),
         notice=status.notice,
         problem=status.problem,
+        host=visit.host,
     )

@@ -12,7 +12,7 @@ from dpty.api.connection import Gone, connect, connect_to_running
 from dpty.api.crossing import crosses
 from dpty.api.results import Chunk, Frame, Request, SessionInfo, describe
 from dpty.errors import Hibernating, InvalidInput
-from dpty.store import state
+from dpty.store import state, visit
 
 if TYPE_CHECKING:
     from dpty.api.conversation import Message, Reply
@@ -257,7 +257,7 @@ class Session:
         readers.save(self._files.folder, reader, handled.end)
 
     def requests(self) -> list[Request]:
-        return [Request(session=self.id, **fields) for fields in self._files.status().requests]
+        return [Request(session=self.id, host=visit.host, **fields) for fields in self._files.status().requests]
 
     def _tell_keeper(self, request: messages.Request[messages.Done]) -> bool:
         """False if there is no keeper."""

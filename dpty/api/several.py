@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import select
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
@@ -9,6 +10,7 @@ from typing import Any
 
 from dpty import errors
 from dpty.api import wait
+from dpty.api.session import Session
 from dpty.errors import DptyError, Ended, InvalidInput, StorageError, TimedOut
 from dpty.store.state import SessionFiles
 from dpty.system.child import Child, Died
@@ -21,6 +23,7 @@ class Held(Value):
     session: str
     name: str
     status: int  # the program's if there was no condition, else 0
+    host: str | None = None  # None for this machine
 
 
 class Waiter:
@@ -35,18 +38,51 @@ class Waiter:
             return type(error).__name__, str(error)
 
 
-def as_they_hold(home: str, ids: Sequence[str], *, needs_all: bool, **condition: Any) -> Generator[Held, None, None]:
+class _FarWaiter:
+    """Stands in for a `Child`. It is a thread, because a host must be told when its wait is no longer wanted."""
+
+    def __init__(self, session: Session) -> None:
+        assert session.route
+        self._route = session.route.twin()
+        self._session, self._ends = Session(session.home, session.id, self._route), os.pipe()
+        self._result: int | tuple[str, str] = ("DptyError", f"the wait on {session.host} broke off; try again")
+
+    def begin(self, _method: str, condition: dict[str, Any]) -> None:
+        import threading
+
+        threading.Thread(target=self._wait, args=[dict(condition)], daemon=True).start()
+
+    def _wait(self, condition: dict[str, Any]) -> None:
+        try:
+            self._result = self._session.wait(condition.pop("regex"), **condition)
+        except (DptyError, OSError) as error:
+            self._result = type(error).__name__, str(error)
+        finally:
+            os.close(self._ends[1])
+
+    def fileno(self) -> int:
+        return self._ends[0]
+
+    def result(self) -> int | tuple[str, str]:
+        return self._result
+
+    def close(self) -> None:
+        self._route.close()
+        os.close(self._ends[0])
+
+
+def as_they_hold(sessions: Sequence[Session], *, needs_all: bool, **condition: Any) -> Generator[Held, None, None]:
     """Raises as soon as the whole can no longer hold, or when the time is up."""
-    names = {each: SessionFiles(home, each).name() for each in ids}
+    names = {each: each.info().name for each in {(each.host, each.id): each for each in sessions}.values()}
     if not names:
         raise InvalidInput("there is no session to wait for; name at least one")
     condition["activity"] = wait.check(**condition)
     failures: list[DptyError] = []
-    late: list[str] = []
-    with closing(_outcomes(home, [*names], condition)) as outcomes:
+    late: list[Session] = []
+    with closing(_outcomes([*names], condition)) as outcomes:
         for each, outcome in outcomes:
             if isinstance(outcome, int):
-                yield Held(session=each, name=names[each], status=outcome)
+                yield Held(session=each.id, name=names[each], status=outcome, host=each.host)
                 if not needs_all:
                     return
             elif isinstance(outcome, TimedOut):
@@ -63,12 +99,13 @@ def as_they_hold(home: str, ids: Sequence[str], *, needs_all: bool, **condition:
 
 
 def _outcomes(
-    home: str, ids: list[str], condition: dict[str, Any]
-) -> Generator[tuple[str, int | DptyError], None, None]:
+    sessions: list[Session], condition: dict[str, Any]
+) -> Generator[tuple[Session, int | DptyError], None, None]:
     poller, waiting = select.poll(), {}
     with ExitStack() as cleanup:
-        for each in ids:
-            child = cleanup.enter_context(closing(Child(Waiter, home, each)))
+        for each in sorted(sessions, key=lambda each: bool(each.host)):  # no thread may run while children are forked
+            child = _FarWaiter(each) if each.host else Child(Waiter, each.home, each.id)
+            cleanup.callback(child.close)
             child.begin("wait", condition)
             poller.register(child, select.POLLIN)
             waiting[child.fileno()] = each, child

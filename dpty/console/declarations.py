@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
 import click
 
 from dpty.console.output import write
-from dpty.store import state
+from dpty.store import state, visit
 
 Function = Callable[..., Any]
 Decorator = Callable[[Function], Function]
 _ALIASES = {"a": "attach", "list": "ls", "ps": "ls", "kill": "stop", "rm": "forget"}
+_NAMING = ("id", "request", "also", "others")  # the parameters that name sessions
 
 
 def option(*flags: str, **settings: Any) -> Decorator:
@@ -58,9 +59,46 @@ class Command(click.Command):
                 ctx.fail(f"{error.format_message()} If it is part of {words.human_readable_name}, put -- before that.")
             raise
 
+    def invoke(self, ctx: click.Context) -> Any:
+        """Here, or on the hosts that its arguments name."""
+        given = [ctx.params.get(name) or () for name in _NAMING]
+        references = [word for each in given for word in ([each] if isinstance(each, str) else each)]
+        host, here = ctx.meta.get("host"), partial(super().invoke, ctx)
+        if visit.references:
+            _rename(ctx.params, visit.references)
+        if not (host or any(":" in word for word in references)):
+            return here()
+        from dpty.console import elsewhere, output
+        from dpty.remote import address
+
+        words = [self.name or "", *ctx.meta["words"][1:]]
+        if self.name == "switch" or (self.name == "attach" and output.has_terminal()):
+            if host:
+                ctx.params["id"] = address.join(host, ctx.params["id"] or "")
+            return here()
+        if host and (self.name == "doctor" or (ctx.params.get("detached") is False and output.has_terminal())):
+            return here()
+        if host:
+            return elsewhere.run_on_each(words, {host: {}}, here)
+        places = elsewhere.by_host(references)
+        is_indivisible = len(references) > 1 and (self.name == "wait" or ctx.params.get("cmd"))
+        if is_indivisible or [*places] == [None]:
+            elsewhere.end_jobs_on_signals(words[0])
+            return here()
+        _rename(ctx.params, dict.fromkeys(references) | places.get(None, {}))
+        return elsewhere.run_on_each(words, places, lambda: int(here() or 0))
+
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Examples"):
             formatter.write("".join(f"  {line}\n" for line in (self.epilog or "").splitlines()))
+
+
+def _rename(parameters: dict[str, Any], meanings: Mapping[str, str | None]) -> None:
+    for name in _NAMING:
+        if isinstance(given := parameters.get(name), str):
+            parameters[name] = meanings.get(given, given)
+        elif given:
+            parameters[name] = tuple(each for word in given if (each := meanings.get(word, word)) is not None)
 
 
 class CommandAfterDashes(Command):
@@ -110,7 +148,7 @@ class Group(click.Group):
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
-        word = args[0]
+        word, ctx.meta["words"], ctx.meta["host"] = args[0], args, ctx.params.get("host")
         if not (word in self._builders or word in _ALIASES or word.startswith("-") or ctx.resilient_parsing):
             from dpty.console import habits
 

@@ -20,15 +20,15 @@ from dpty.api import preflight, recovery
 from dpty.api.client import Client
 from dpty.api.connection import connect
 from dpty.api.results import SessionInfo
-from dpty.console import install
+from dpty.console import host_doctor, install
+from dpty.console.host_doctor import ADVICE, OK, Findings
+from dpty.console.host_doctor import FAULT as FAULT
 from dpty.errors import DptyError, LaunchFailed
 from dpty.limits import MIB
-from dpty.store import config, crash_log, state
+from dpty.store import config, crash_log, state, visit
 from dpty.system import systemd
 from dpty.system.folder import Folder
 
-OK, ADVICE, FAULT = "ok", "advice", "FAULT"
-Findings = Iterator[tuple[str, str]]
 
 
 def examine(client: Client) -> Findings:
@@ -43,6 +43,9 @@ def examine(client: Client) -> Findings:
         _bugs,
         _agents,
     ]
+    if visit.is_remote:
+        yield from host_doctor.arrival()
+        visit.adopt_login()
     for check in checks:
         try:
             yield from check(client)

@@ -22,7 +22,9 @@ _HOOK_ID_KEYS = ("session_id", "sessionId", "conversation_id", "conversationId",
 
 
 def _completions(words: Callable[[], list[str]]) -> Callable[[click.Context, click.Parameter, str], list[str]]:
-    def complete(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
+    def complete(context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
+        if context.meta.get("host") and words in (session_names, _requests_and_their_sessions):
+            return []  # this machine's would mislead, and a key press must not wait for ssh
         try:
             found = sorted(word for word in words() if word.startswith(typed) and word.isprintable())
         except (DptyError, OSError):
@@ -104,6 +106,18 @@ def stop_options(function: Function) -> Function:
     return timeout(everything(function))
 
 
+def _check_host(_context: click.Context, _parameter: click.Parameter, host: str | None) -> str | None:
+    if host == "":  # an unset variable must not mean this machine
+        raise click.BadParameter("It is empty.")
+    return host
+
+
+def chosen_host() -> str | None:
+    host: str | None = click.get_current_context().meta.get("host")
+    return host
+
+
+HOST = click.Option(["-H", "--host"], metavar="HOST", callback=_check_host, help="Run the command there, through ssh.")
 request_argument = argument(
     "request", metavar="[REQUEST | ID]", required=False, shell_complete=_completions(_requests_and_their_sessions)
 )

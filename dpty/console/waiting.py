@@ -13,9 +13,18 @@ from dpty.console.output import say
 
 def name_each(client: Client, references: Sequence[str], *, needs_all: bool, **condition: Any) -> int:
     """Returns the first status that is not 0, in the order that they were named."""
-    statuses = {client.get(each).id: 0 for each in references}
-    with closing(several.as_they_hold(client.home, [*statuses], needs_all=needs_all, **condition)) as holding:
+    sessions = [client.get(each) for each in references]
+    statuses = {(each.host, each.id): 0 for each in sessions}
+    with closing(several.as_they_hold(sessions, needs_all=needs_all, **condition)) as holding:
         for held in holding:
-            say(held.name)
-            statuses[held.session] = held.status
+            say(_name(held))
+            statuses[held.host, held.session] = held.status
     return next(filter(None, statuses.values()), 0)
+
+
+def _name(held: several.Held) -> str:
+    if not (host := held.host):
+        return held.name
+    from dpty.remote import address
+
+    return address.join(host, held.name)

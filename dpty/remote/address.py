@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from dpty.errors import InvalidInput
-from dpty.store import state
+from dpty.store import state, visit
 
 # ssh may put a host's or user's name into a ProxyCommand, which a shell runs, so only what names really hold is let by.
 _HOST = re.compile(r"(?!-)[\w.@%+=,:/\[\]-]{1,255}")
@@ -28,7 +28,7 @@ def split(reference: str) -> tuple[str, str] | None:
 
 def locate(home: str, reference: str) -> tuple[str | None, str]:
     """The host, or None for this machine, and the reference there. A local session with that exact name wins."""
-    found = split(reference)
+    found = None if visit.is_remote else split(reference)
     return found if found and reference not in state.names(home).values() else (None, reference)
 
 

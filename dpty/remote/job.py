@@ -21,6 +21,7 @@ _PATIENCE_SECONDS = 30.0  # with an outage, for a job that would soon have ended
 _LASTING_SECONDS = 24 * 3600.0
 _GRACE_SECONDS = 2.0  # beyond a job's own time limit, for the host to say what came of it
 _TURN_SECONDS = 0.1
+_TERMINAL = _thread.allocate_lock()  # two that prompted at once could send one host the other's password
 
 
 class Route:
@@ -40,6 +41,10 @@ class Route:
         self.on_outage, self.on_notice = on_outage or (lambda _: None), on_notice
         self.jobs: set[Job] = set()
         self.is_closed = False
+
+    def twin(self) -> Route:
+        """One that can be closed alone."""
+        return Route(self.home, self.host, prompts=self.prompts, timeout=self.timeout, on_outage=self.on_outage)
 
     def close(self) -> None:
         """From any thread."""
@@ -88,7 +93,7 @@ class Job:
         self._route.jobs.add(self)
         try:
             with self._lock:
-                self._connect(self._route.prompts, self._route.timeout, is_new=True)
+                self._connect_first()
             self._deadline = max(self._deadline, time.monotonic() + (self._limit or 0) + _GRACE_SECONDS)
             while self.status is None:
                 with self._lock:
@@ -116,6 +121,25 @@ class Job:
             raise Cancelled(f"{self._route.host}: the client has been closed; make another")
         if time.monotonic() > self._deadline and not self._is_live:
             raise TimedOut(f"timed out after {self._limit:g} s, with no answer from {self._route.host}")
+
+    def _connect_first(self) -> None:
+        route = self._route
+        if route.prompts and _TERMINAL.acquire(blocking=False):
+            try:
+                self._connect(True, route.timeout, is_new=True)
+            finally:
+                _TERMINAL.release()
+        else:
+            self._connect_quietly_if_possible(route.timeout, is_new=True)
+
+    def _connect_quietly_if_possible(self, timeout: float | None, *, is_new: bool) -> None:
+        try:
+            self._connect(False, timeout, is_new=is_new)
+        except HostRefused:
+            if not self._route.prompts:
+                raise
+            with _TERMINAL:
+                self._connect(True, self._route.timeout, is_new=is_new)
 
     def _connect(self, prompts: bool, timeout: float | None, *, is_new: bool = False) -> None:
         route, caller = self._route, None
@@ -192,12 +216,7 @@ class Job:
         route.on_outage(f"{route.host} does not answer; trying again")
         while (left := self._heard_at + self._patience - time.monotonic()) > 0:
             try:
-                try:
-                    self._connect(False, min(allowed, left))
-                except HostRefused:
-                    if not route.prompts:
-                        raise
-                    self._connect(True, None)
+                self._connect_quietly_if_possible(min(allowed, left), is_new=False)
                 route.on_outage(None)
                 return []
             except HostUnreachable:

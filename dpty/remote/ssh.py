@@ -255,6 +255,11 @@ def readable(fds: Sequence[int], seconds: float) -> list[int]:
     return [fd for fd, _ in poller.poll(seconds * 1000)]
 
 
+def is_shared(home: str, host: str) -> bool:
+    folder = sockets.folder(home)
+    return bool(_existing(host, folder and f"{folder}/{_name(host)}"))
+
+
 def _existing(host: str, shared: str | None) -> list[str] | None:
     """Options that borrow a connection: ours, or else the user's own master, which we never start or end."""
     if shared and sockets.is_served(shared):

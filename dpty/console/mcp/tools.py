@@ -33,9 +33,16 @@ _SIZE = (120, 40)
 _SHOWN = ("id", "name", "kind", "status", "activity", "foreground", "cwd", "exit_code", "attached", "requests")
 
 
+class _ThisMachine(Client):
+    """A tool's argument must not lend an agent the user's ssh. `dpty -H HOST mcp` does that on purpose."""
+
+    def _locate(self, reference: str) -> tuple[Client, str]:
+        return self, reference
+
+
 class Tools:
     def __init__(self, conversation: str | None = None) -> None:
-        self._client, self._conversation = Client(), conversation
+        self._client, self._conversation = _ThisMachine(), conversation
 
     def list_(self, cursor: int = 0) -> Result:
         """List terminal sessions, oldest first. If the result has a cursor, pass it back for the rest."""
