@@ -16,7 +16,11 @@ _WHOLE_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{6}")
 
 def open_requests(home: str) -> list[Request]:
     statuses = state.statuses(home)
-    return [Request(session=each, host=visit.host, **fields) for each, status in statuses.items() for fields in status.requests]
+    return [
+        Request(session=each, host=visit.host, **fields)
+        for each, status in statuses.items()
+        for fields in status.requests
+    ]
 
 
 def answer(home: str, reference: Request | str | None, *, allow: bool, why: str | None) -> Request | None:

@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -28,7 +28,6 @@ from dpty.limits import MIB
 from dpty.store import config, crash_log, state, visit
 from dpty.system import systemd
 from dpty.system.folder import Folder
-
 
 
 def examine(client: Client) -> Findings:

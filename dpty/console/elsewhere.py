@@ -128,7 +128,9 @@ def _writer(fd: int) -> Callable[[bytes], None]:
 class Harmless:
     """Makes a host's output fit for a terminal: text and colours pass, and every other command is spelt out. No I/O."""
 
-    _PARTS = re.compile(r"(\x1b\[[0-9;:]{0,64}m|[\n\r\t]+)|\x1b\]8;[^\a\x1b\n]{0,2048}(?:\a|\x1b\\)|(\x1b|[^\x1b\n\r\t]+)")
+    _PARTS = re.compile(
+        r"(\x1b\[[0-9;:]{0,64}m|[\n\r\t]+)|\x1b\]8;[^\a\x1b\n]{0,2048}(?:\a|\x1b\\)|(\x1b|[^\x1b\n\r\t]+)"
+    )
     _UNFINISHED = re.compile(r"\x1b(?:\[[0-9;:]{0,64}|\](?:8(?:;[^\a\x1b\n]{0,2048}\x1b?)?)?)?\Z")
 
     def __init__(self) -> None:
@@ -137,6 +139,8 @@ class Harmless:
     def feed(self, data: bytes) -> bytes:
         """Empty `data` is the end."""
         text = self._held + self._decoder.decode(data, not data)
-        cut = match.start() if data and (match := self._UNFINISHED.search(text, max(0, len(text) - 2100))) else len(text)
+        cut = (
+            match.start() if data and (match := self._UNFINISHED.search(text, max(0, len(text) - 2100))) else len(text)
+        )
         self._held = text[cut:]
         return self._PARTS.sub(lambda part: part[1] or checks.visible(part[2] or ""), text[:cut]).encode()

@@ -65,7 +65,10 @@ def arrival() -> Findings:
         yield ADVICE, f"path: only a login shell finds dpty, which slows each command; there, run {mend}"
     login = visit.login()
     if not login:
-        yield ADVICE, "login: the shell did not tell its environment, so programs get ssh's PATH; mend its start-up files"
+        yield (
+            ADVICE,
+            "login: the shell did not tell its environment, so programs get ssh's PATH; mend its start-up files",
+        )
         return
     yield OK, f"login: programs get its PATH, {login.get('PATH', '')}"
     chosen = login.get("DPTY_HOME") or (login.get("XDG_STATE_HOME") and f"{login['XDG_STATE_HOME']}/dpty")

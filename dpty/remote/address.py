@@ -8,12 +8,12 @@ from dpty.errors import InvalidInput
 from dpty.store import state, visit
 
 # ssh may put a host's or user's name into a ProxyCommand, which a shell runs, so only what names really hold is let by.
-_HOST = re.compile(r"(?!-)[\w.@%+=,:/\[\]-]{1,255}")
+_HOST = re.compile(r"(?!-|.*@-)[\w.@%+=,:/\[\]-]{1,255}")
 _ADDRESS = re.compile(r"(ssh://[^:]+(?::\d+)?|(?:[^:@/]+@)*\[[^\]]+\]|[^:/]+):(.*)", re.DOTALL)
 
 
 def check_host(host: str) -> str:
-    if not _HOST.fullmatch(host) or "@-" in host:
+    if not _HOST.fullmatch(host):
         raise InvalidInput(f"{host[:80]!r} cannot be a host; give what ssh takes, such as box or me@box.example")
     return host
 

@@ -1,0 +1,190 @@
+"""Commands on another host, through a real sshd behind a relay."""
+
+import json
+import os
+import signal
+import subprocess
+
+import pytest
+
+from dpty.console.elsewhere import Harmless
+from dpty.protocol import ProtocolError, encode
+from dpty.remote import address, ssh, stream
+from tests.support.driver import DPTY, python, until
+
+HOSTILE = ["$(touch owned)", "`touch owned`", "a'b\"c\\", "two\nlines", "", "!!", "é;&|", "-x", os.fsdecode(b"\xff")]
+
+
+def jobs(host):
+    return [each for each in host.dpty.processes() if "_job" in " ".join(each.cmdline()) and each.status() != "zombie"]
+
+
+def test_arguments_input_output_and_status_cross_whole(dpty, box):
+    report = python("import sys, json; print(json.dumps(sys.argv[1:])); print(len(sys.stdin.readline())); sys.exit(7)")
+    name = "it's $(touch owned)"
+    dpty("-H", "box", "new", "-n", name, "--pipe", "--", *report, *HOSTILE)
+    dpty("send", f"box:{name}", "-", input=b'"' + b"x" * 5_000_000 + b'"\n')
+    dpty("wait", f"box:{name}", status=7)
+    assert [*map(json.loads, dpty("logs", f"box:{name}").splitlines())] == [HOSTILE, 5_000_003]
+    assert [(each["name"], each["host"]) for each in json.loads(dpty("--host=box", "ls", "--json"))] == [(name, "box")]
+    assert "no session 'other'" in dpty.error("wait", "box:other", status=125)
+    assert "--nonsense" in dpty.error("-H", "box", "ls", "--nonsense", status=2)
+    assert dpty.sessions() == [*box.dpty.home.glob("owned")] == []
+    assert box.relay.connections == 1
+    until(lambda: not jobs(box))
+
+
+def test_one_command_takes_sessions_of_several_hosts_and_a_local_name_wins(dpty, box):
+    for name in ("box:same", "here"):
+        dpty.new("cat", options=["-n", name])
+    for name in ("same", "there"):
+        box.dpty.new("cat", options=["-n", name])
+    dpty("send", "box:same", "local")
+    dpty("send", "box:there", "box:there")
+    assert dpty("wait", "here", "--or", "box:there", "^box:there$").strip() == "box:there"
+    assert "local" in dpty("grep", "local", "box:same", "box:there")
+    loop = f"printf 'a\\nb\\n' | while read x; do {DPTY} send box:there got $x; done"
+    subprocess.run(["sh", "-c", loop], env=dpty.env, check=True)
+    box.dpty.wait("there", "got b")
+    assert "for one ID" in dpty.error("resume", "here", "box:there", "--", "true", status=2)
+    dpty("stop", "box:same", "box:there")
+    statuses = [[each["status"] for each in side.sessions()] for side in (dpty, box.dpty)]
+    assert statuses == [["stopped", "running"], ["running", "stopped"]]
+    until(lambda: not jobs(box))
+
+
+@pytest.mark.parametrize("outage", ["cut", "silence"])
+def test_waits_and_followers_outlast_an_outage_with_no_gap_or_repeat(dpty, box, outage):
+    count = "for line in open(0): print(*range(*map(int, line.split())), sep='\\n', flush=True)"
+    session = box.dpty.new(*python(count), options=["--pipe", "-n", "work"])
+    dpty("-H", "box", "ls")
+    logs, events, wait = (
+        dpty.start(*words, stdout=subprocess.PIPE)
+        for words in (["logs", "-f", "box:work"], ["-H", "box", "events", "-f"], ["wait", "box:work", "--new", "^150$"])
+    )
+    box.dpty("send", session, "0 100")
+    heard = [logs.stdout.readline() for _ in range(100)]
+    assert b"start" in events.stdout.readline()
+    until(lambda: len(jobs(box)) >= 6)
+    box.relay.cut(refuse=True) if outage == "cut" else box.relay.silence()
+    box.dpty("send", session, "100 200")
+    box.dpty.wait(session, "^199$")
+    box.dpty("stop", session)
+    box.relay.restore()
+    assert [*map(int, heard + logs.stdout.readlines())] == [*range(200)]
+    assert (logs.wait(), wait.wait()) == (0, 0)
+    assert b"stopped" in events.stdout.readline()
+    events.terminate()
+    assert (events.stdout.read(), events.wait()) == (b"", 128 + signal.SIGTERM)
+
+
+def test_a_dead_shared_connection_is_passed_over_and_the_command_runs_once(dpty, box):
+    session = box.dpty.new("cat", options=["--pipe"])
+    dpty("-H", "box", "ls")
+    box.relay.silence()
+    box.relay.restore()
+    for word in ("1", "2"):
+        dpty("send", f"box:{session}", word)
+    box.dpty.wait(session, "2")
+    assert (box.dpty("logs", session).split(), box.relay.connections) == (["1", "2"], 2)
+
+
+def test_the_users_own_master_is_borrowed_but_never_started_or_ended(dpty, network):
+    box = network.host("box", "ControlMaster auto", f"ControlPath {network.root}/m-%n", "ControlPersist 60")
+    network.alias("other", box, "ControlMaster auto", f"ControlPath {network.root}/m-%n", "RequestTTY force")
+    subprocess.run([network.ssh, "box", "true"], check=True, stdin=subprocess.DEVNULL)
+    dpty("-H", "box", "ls")
+    assert box.relay.connections == 1
+    subprocess.run([network.ssh, "-O", "exit", "box"], check=True, capture_output=True)
+    assert dpty("-H", "other", "ls", "--json").strip() == "[]"
+    assert not (network.root / "m-other").exists()
+
+
+def test_first_use_says_what_to_run_and_finds_what_only_a_login_can(dpty, box):
+    home = box.dpty.home
+    box.command.unlink()
+    (home / ".profile").write_text("")
+    assert "is not installed there; run " in (missing := dpty.error("-H", "box", "ls"))
+    assert "pipx install" in missing
+    box.command.write_text("#!/bin/sh\necho \"dpty: No such option '--remote'. See dpty --help.\" >&2; exit 2")
+    box.command.chmod(0o755)
+    assert "is older than this one" in dpty.error("wait", "box:work", status=125)
+    box.command.unlink()
+
+    (home / "tools").mkdir()
+    (home / "tools/dpty").symlink_to(DPTY)
+    (home / "tools/agent").write_text("#!/bin/sh\necho key=$KEY")
+    (home / "tools/agent").chmod(0o755)
+    (home / ".profile").write_text("echo Welcome; PATH=$HOME/tools:$PATH; export KEY=secret")
+    (home / ".bashrc").write_text("printf 'noise from a start-up file'")
+    session = dpty("-H", "box", "new", "agent").strip()
+    box.dpty.wait(session, "key=secret")
+    report = dpty("-H", "box", "doctor")
+    assert "needs no prompt" in report and f"ln -s {home}/tools/dpty" in report and "state: " in report
+
+
+def test_a_refused_login_a_changed_key_and_a_dead_host_are_named(dpty, box):
+    box.authorized_keys.write_text("")
+    assert "the login was refused" in dpty.error("-H", "box", "ls")
+    box.change_key()
+    assert "host key has changed" in dpty("-H", "box", "doctor", status=1)
+    box.relay.silence()
+    assert "no answer from box" in dpty.error("wait", "box:work", "--timeout", "0", status=124)
+    assert "cannot be a host" in dpty.error("-H", "-oProxyCommand=touch owned", "ls")
+    assert "empty" in dpty.error("--host=", "stop", "--all", status=2)
+
+
+def test_a_terminal_gets_a_table_of_its_own_width_and_none_of_a_hosts_commands(dpty, box):
+    box.dpty.new("sleep", "1000", *["0"] * 60)
+    terminal = dpty.terminal("-H", "box", "ls", size=(100, 24))
+    assert terminal.finish() == 0
+    assert len([line for line in terminal.lines() if line.strip()]) == 2
+
+    said = stream.Stream()
+    said.send(stream.OUTPUT, b"\x1b[31mred\x1b]52;c;b3duZWQ=\a\x1b[6n\n")
+    said.send(stream.EXIT, b"\3")
+    box.command.unlink()
+    (box.dpty.home / "answer").write_bytes(ssh.GREETING + said.unsent)
+    box.command.write_text("#!/bin/sh\ncat answer ~/answer 2>/dev/null; cat >/dev/null")
+    box.command.chmod(0o755)
+    terminal = dpty.terminal("-H", "box", "ls")
+    assert terminal.finish() == 3
+    assert terminal.lines()[0].strip() == r"red\x1b]52;c;b3duZWQ=\x07\x1b[6n"
+
+
+def test_output_is_made_harmless_alike_wherever_it_is_split():
+    data = "é\x1b[1;31mx\x1b]8;;http://a\x1b\\link\x1b]8;;\a\x1b]0;t\a\x9b6n\t\n\x1b[".encode()
+    for at in range(1, len(data)):
+        text = Harmless()
+        shown = text.feed(data[:at]) + text.feed(data[at:]) + text.feed(b"")
+        assert shown.decode() == "é\x1b[1;31mxlink\\x1b]0;t\\x07\\x9b6n\t\n\\x1b["
+
+
+def test_a_stream_delivers_once_wherever_its_connection_ends():
+    for at in range(130):
+        near, far = stream.Stream(), stream.Stream()
+        for body in (b"a", b"b", b"c"):
+            far.send(stream.OUTPUT, body)
+        heard = near.receive(bytes(far.unsent[:at]))
+        if at % 2:
+            near.send_receipt()
+            far.receive(bytes(near.unsent))
+        near.start_over(), far.start_over()
+        assert [body for _, body in heard + near.receive(bytes(far.unsent))] == [b"a", b"b", b"c"]
+    for bad in (b"\xff" * 8, encode({"kind": []}), encode({"kind": "output", "number": 2})):
+        with pytest.raises(ProtocolError):
+            stream.Stream().receive(bad)
+
+
+@pytest.mark.parametrize(
+    ("reference", "parts"),
+    [
+        ("me@box.example:a:b", ("me@box.example", "a:b")),
+        ("me@[::1]:work", ("me@::1", "work")),
+        ("ssh://me@box:2222:work", ("ssh://me@box:2222", "work")),
+        *[(each, None) for each in ("work", ":work", "-oX=y:z", "a b:c", "$(x):y", "me@-x:y", "dir/a:b")],
+    ],
+)
+def test_addresses(reference, parts):
+    assert address.split(reference) == parts
+    assert not parts or address.join(*parts) == reference
