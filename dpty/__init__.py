@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from dpty.errors import StorageError as StorageError
     from dpty.errors import TimedOut as TimedOut
     from dpty.errors import Unreachable as Unreachable
+    from dpty.remote.all_hosts import AllHosts as AllHosts
     from dpty.store.events import Event as Event
 else:
     # Imported on first use, so that a keeper or a hook loads only what it needs.
@@ -47,6 +48,7 @@ else:
         "api.search": "Match",
         "api.several": "Held",
         "api.stopping": "Leftover Stopped",
+        "remote.all_hosts": "AllHosts",
         "store.events": "Event",
         "errors": "Conflict DptyError Ended Hibernating InvalidInput LaunchFailed NotFound StorageError TimedOut "
         "Unreachable HostRefused HostUnreachable",

@@ -64,6 +64,10 @@ def _run() -> int:
     words = sys.argv[1:]
     set_title("dpty", *words)
     try:
+        if words == ["_bridge"]:
+            from dpty.console import bridge
+
+            return bridge.serve()
         if words == ["_call"]:
             from dpty.console.output import write
             from dpty.remote import answers

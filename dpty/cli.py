@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -16,6 +16,9 @@ from dpty.console.options import label_option, session_argument, setting_options
 from dpty.console.output import complain, has_terminal, say, write
 from dpty.errors import Conflict, DptyError, Ended, HostRefused, HostUnreachable, NotFound, TimedOut
 from dpty.store import state, visit
+
+if TYPE_CHECKING:
+    from dpty.console.all_hosts import Report
 
 _TIMED_OUT, _CANNOT_HOLD = 124, 125
 _VERSION = printing_option(["--version"], "Show the version and exit.", lambda _: f"dpty {dpty.__version__}")
@@ -43,7 +46,16 @@ def cli(context: click.Context, host: str | None) -> int | None:
     return None
 
 
+def _everywhere(named: object = None) -> Report:
+    if named:
+        raise click.UsageError("Give an ID or --all-hosts, not both.")
+    from dpty.console.all_hosts import Report
+
+    return Report()
+
+
 command = cli.declare
+all_hosts_option = option("--all-hosts", is_flag=True, help="This machine and the config's hosts.")
 nest_option = option("--nest", is_flag=True, help="Inside a session, attach there instead of switching.")
 
 
@@ -105,30 +117,38 @@ def detach(id: str) -> None:
     Client().get(id).detach()
 
 
-@command("dpty ls --status lost\ndpty ls -q -l team=web")
+@command("dpty ls --status lost\ndpty ls -q -l team=web\ndpty ls --all-hosts --attention")
 @options.json_option
 @option("-q", "--quiet", is_flag=True, help="Print ids only.")
 @option("--status", metavar="STATUS", help=f"One of {', '.join(checks.STATUSES)}.")
 @option("--activity", metavar="STATE", help=f"One of {', '.join(checks.ACTIVITIES)}.")
 @option("--attention", is_flag=True, help="Only sessions that need you.")
 @label_option("Only sessions with this label. Repeatable.")
-def ls(as_json: bool, quiet: bool, **filters: Any) -> None:
+@all_hosts_option
+def ls(as_json: bool, quiet: bool, all_hosts: bool = False, **filters: Any) -> int:
     """List sessions. A * marks one that is attached."""
     from dpty.console import listing
 
+    if all_hosts:
+        return _everywhere().sessions(as_json, quiet, **filters)
     listing.sessions(as_json, quiet, **filters)
+    return 0
 
 
 @command("dpty status\nPS1='$(dpty status) \\$ '", "status")
 @option("--json", "as_json", is_flag=True, help="Print a JSON object of counts.")
-def status_(as_json: bool) -> None:
+@all_hosts_option
+def status_(as_json: bool, all_hosts: bool) -> int:
     """Count the sessions that need you, for a prompt or status bar.
 
     Prints a line such as "2 waiting, 1 done", or nothing when nobody needs you.
     """
     from dpty.console import status
 
+    if all_hosts:
+        return _everywhere().status(as_json)
     status.show(Client().status(), as_json)
+    return 0
 
 
 @command("dpty set work --restart always -l team=web", "set")
@@ -370,14 +390,15 @@ def logs_(id: str, number: int | None, **settings: Any) -> None:
 @option("-C", "--context", metavar="N", type=click.IntRange(0), default=0, help="Add N lines around each match.")
 @options.since_option
 @option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
-def grep(regex: str, id: tuple[str, ...], **settings: Any) -> int:
+@all_hosts_option
+def grep(regex: str, id: tuple[str, ...], all_hosts: bool, **settings: Any) -> int:
     """Search sessions' output and agents' conversations.
 
     Prints name:time:line, newest session first, for ended sessions too. Exits 1 if nothing matches.
     """
     from dpty.console import grep
 
-    return grep.write(Client(), regex, id, **settings)
+    return _everywhere(id).grep(regex, **settings) if all_hosts else grep.write(Client(), regex, id, **settings)
 
 
 @command('dpty wait build "BUILD (OK|FAILED)" --timeout 600\ndpty wait work --or api --activity idle')
@@ -410,24 +431,32 @@ def wait(id: str, regex: str | None, also: tuple[str, ...], others: tuple[str, .
 @session_argument(required=False)
 @option("-f", "--follow", is_flag=True, help="Go on printing events as they happen.")
 @option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
-def events(id: str | None, follow: bool, as_json: bool) -> None:
+@all_hosts_option
+def events(id: str | None, follow: bool, as_json: bool, all_hosts: bool) -> int:
     """Print what has happened to sessions, and why.
 
     Covers starts, exits, restarts, attaches, id changes, activity and requests.
     """
     from dpty.console import listing
 
+    if all_hosts:
+        return _everywhere(id).events(follow, as_json)
     listing.events(id, follow, as_json)
+    return 0
 
 
 @command("dpty requests work")
 @session_argument(required=False)
 @options.json_option
-def requests(id: str | None, as_json: bool) -> None:
+@all_hosts_option
+def requests(id: str | None, as_json: bool, all_hosts: bool) -> int:
     """List open permission requests."""
     from dpty.console import listing
 
+    if all_hosts:
+        return _everywhere(id).requests(as_json)
     listing.requests(id, as_json)
+    return 0
 
 
 @command("dpty approve 3f9a1c07-5be201\ndpty approve work")

@@ -81,6 +81,7 @@ def test_waits_and_followers_outlast_an_outage_with_no_gap_or_repeat(dpty, box, 
 def test_a_dead_shared_connection_is_passed_over_and_the_command_runs_once(dpty, box):
     session = box.dpty.new("cat", options=["--pipe"])
     dpty("-H", "box", "ls")
+    until(lambda: not jobs(box))
     box.relay.silence()
     box.relay.restore()
     for word in ("1", "2"):

@@ -77,7 +77,7 @@ def refuse_loop(files: state.SessionFiles, inside: str | None, tty: str | None) 
 
 def move(here: state.SessionFiles, request: Switch) -> None:
     """Raises Conflict if there is no terminal to move, or it could not be shown that session."""
-    if request.to:
+    if request.to and not request.host:
         files = state.SessionFiles(here.home, request.to)
         status, name = files.status(), files.reference()
         if files.id == here.id:

@@ -57,7 +57,7 @@ def build(kind: Any, value: Any, host: str, session: Callable[[str], object]) ->
         return session(value)
     elif isinstance(kind, type) and issubclass(kind, Value) and isinstance(value, dict):
         given = value | {"host": host}
-        hints = _HINTS.get(kind) or _HINTS.setdefault(kind, typing.get_type_hints(kind))
+        hints = _HINTS.get(kind) or _HINTS.setdefault(kind, typing.get_type_hints(kind, localns={"Any": Any}))
         wanted = [name for name in hints if name in given or not hasattr(kind, name)]
         return kind(**{name: part(hints[name], given.get(name)) for name in wanted})
     raise ValueError(f"not {getattr(kind, '__name__', kind)}")

@@ -191,7 +191,8 @@ def connect(
         return opened[-1]
 
     def start_new(prompts: bool) -> Channel:
-        return start([*_SHARED, "-S", draft] if folder else _ALONE, prompts)
+        limit = [f"-oConnectTimeout={int(min(timeout, 3600)) + 2}"] if timeout else []  # in case we end first
+        return start([*limit, *([*_SHARED, "-S", draft] if folder else _ALONE)], prompts)
 
     def wait(channels: list[Channel]) -> None:
         check()
@@ -292,7 +293,9 @@ def _spawn(argv: list[str], streams: Sequence[int], prompts: bool) -> int:
     actions = [(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(streams)]
     defaults = (signal.SIGPIPE, signal.SIGTERM)
     try:
-        return os.posix_spawnp("ssh", argv, env, file_actions=actions, setsid=not prompts, setsigdef=defaults)
+        return os.posix_spawnp(
+            "ssh", argv, env, file_actions=actions, setsid=not prompts, setsigdef=defaults, setsigmask=()
+        )
     except OSError as error:
         raise HostRefused(f"ssh cannot be run ({error.strerror}); install OpenSSH's client") from None
 
