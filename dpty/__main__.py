@@ -4,8 +4,6 @@ import gc
 import os
 import sys
 
-_NEED_THIS_END = ("new", "attach", "a", "switch", "doctor")
-
 
 def main() -> None:
     gc.disable()  # importing makes no garbage, and looking for some costs a millisecond or two
@@ -74,17 +72,17 @@ def _run() -> int:
 
             gc.enable()
             return answers.answer(sys.stdin.buffer.read(), write)
+        if len(words) > 1 and (words[0] == "-H" or ":" in words[1]):
+            from dpty.console import elsewhere
+
+            gc.enable()
+            if (status := elsewhere.run_if_plain(words)) is not None:
+                return status
         # With no option there is nothing to parse, and importing click would take nearly half of the time.
         if words[:1] == ["send"] and len(words) > 2 and not any(word.startswith("-") for word in words):
             from dpty.console import sending
 
-            return sending.send_plainly(words[1], words[2:])
-        if words[:1] == ["-H"] and len(words) > 2 and words[2].isalpha() and words[2] not in _NEED_THIS_END:
-            from dpty.console import elsewhere
-
-            gc.enable()
-            elsewhere.end_jobs_on_signals(words[2])
-            return elsewhere.run(words[1], words[2:])
+            return sending.send(words[1], words[2:])
         return _parse_and_run()
     except SystemExit as ending:  # shell completion
         return int(ending.code or 0)

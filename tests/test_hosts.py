@@ -11,6 +11,7 @@ from dpty.console.elsewhere import Harmless
 from dpty.protocol import ProtocolError, encode
 from dpty.remote import address, ssh, stream
 from tests.support.driver import DPTY, python, until
+from tests.test_approvals import Asker
 
 HOSTILE = ["$(touch owned)", "`touch owned`", "a'b\"c\\", "two\nlines", "", "!!", "é;&|", "-x", os.fsdecode(b"\xff")]
 
@@ -73,9 +74,42 @@ def test_waits_and_followers_outlast_an_outage_with_no_gap_or_repeat(dpty, box, 
     box.relay.restore()
     assert [*map(int, heard + logs.stdout.readlines())] == [*range(200)]
     assert (logs.wait(), wait.wait()) == (0, 0)
-    assert b"stopped" in events.stdout.readline()
+    assert [events.stdout.readline().split()[3] for _ in range(2)] == [b"exit", b"stopped"]
     events.terminate()
     assert (events.stdout.read(), events.wait()) == (b"", 128 + signal.SIGTERM)
+    until(lambda: not jobs(box))
+
+
+def test_a_wait_says_so_if_its_host_has_rebooted(dpty, box):
+    wait = dpty.start("wait", f"box:{box.dpty.new('cat')}")
+    until(lambda: len(jobs(box)) == 2 and any("wait" in each.cmdline() for each in box.dpty.processes()))
+    box.dpty.power_cut()
+    assert (b"no longer has this command" in wait.stderr.read(), wait.wait()) == (True, 125)
+
+
+def test_an_agent_cannot_answer_a_request_by_way_of_ssh(dpty, box):
+    asker = Asker(box.dpty)
+    request = asker.ask()
+    by_api = python(f"import dpty; dpty.Client().approve('box:{request}')")
+    for env in ({"CLAUDE_PID": "1"}, {"DPTY_OWNER": asker.id}):
+        why = "an agent, through ssh" if "CLAUDE_PID" in env else "the session that is asking"
+        assert why in dpty.error("approve", f"box:{request}", env=env)
+        assert why in dpty.error("-H", "box", "send", asker.id, "-k", "enter", env=env)
+        assert why in subprocess.run(by_api, env=dpty.env | env, capture_output=True, text=True).stderr
+    assert "approved" in dpty("approve", f"box:{asker.id}")
+    until(lambda: not jobs(box))
+
+
+def test_a_new_session_is_attached_at_a_terminal(dpty, box):
+    terminal = dpty.terminal("-H", "box", "new", "-n", "work", size=(90, 20))
+    terminal.expect(r"ready\$")
+    terminal.type("echo $PROFILE $(stty size)\r")
+    terminal.expect("read 20 90")
+    terminal.detach()
+    box.dpty.reach("work", status="running", attached=False)
+    terminal = dpty.terminal("-H", "box", "attach")
+    terminal.expect("read 20 90")
+    terminal.detach()
 
 
 def test_a_dead_shared_connection_is_passed_over_and_the_command_runs_once(dpty, box):

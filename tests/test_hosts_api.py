@@ -5,10 +5,9 @@ from contextlib import closing
 
 import pytest
 
-from dpty import Client, DptyError, NotFound, TimedOut
+from dpty import Client, DptyError, HostUnreachable, NotFound, Request, Session, TimedOut
+from dpty.remote import codec
 from tests.support.driver import until
-
-COUNTER = "import sys\nfor line in sys.stdin: print('got', line.strip(), flush=True)"
 
 
 @pytest.fixture
@@ -62,3 +61,48 @@ def test_closing_a_client_ends_a_blocked_call_on_both_sides(near, box):
     thread.join()
     assert len(errors) == 1
     until(lambda: not jobs())
+
+
+def test_a_follower_carries_on_and_a_quick_call_gives_up(near, box):
+    session, outages = box.dpty.new("cat", options=["--pipe"]), []
+
+    def note(why):
+        outages.append(why)
+        box.relay.restore()
+
+    with closing(Client(host="box", prompts=False, on_outage=note).get(session).frames(follow=True)) as frames:
+        box.dpty("send", session, "1")
+        assert next(frames).json() == 1
+        box.relay.cut(refuse=True)
+        box.dpty("send", session, "2")
+        assert next(frames).json() == 2
+    assert [bool(why) for why in outages] == [True, False]
+    until(lambda: not [*(box.dpty.folder(session).parents[1] / "ssh").glob("job-*")])
+    box.relay.silence()
+    with pytest.raises(HostUnreachable, match="box: no answer"):
+        Client(host="box", prompts=False, timeout=0.5).list()
+
+
+@pytest.mark.parametrize(
+    ("kind", "value"),
+    [
+        (list[Request], [{"id": 1, "session": "a", "summary": "", "deadline": None, "needs_attach": False}]),
+        (list[Request], [{}]),
+        (dict[str, int], {"done": "1"}),
+        (Session, "../../../etc"),
+        (bytes, "é"),
+        (int, True),
+    ],
+)
+def test_a_result_of_another_type_is_refused(kind, value):
+    with pytest.raises(ValueError):
+        codec.build(kind, value, "box", str)
+
+
+def test_every_method_declares_a_result_that_can_be_built():
+    methods = [
+        each.__wrapped__ for kind in (Client, Session) for each in vars(kind).values() if hasattr(each, "__wrapped__")
+    ]
+    assert len(methods) > 35
+    for method in methods:
+        assert "ForwardRef" not in repr(codec.declared(method, "return"))

@@ -20,7 +20,22 @@ from dpty.store import state
 _PASS_ON_A_STATUS = ("wait", "run", "ask")
 _LASTING = (*_PASS_ON_A_STATUS, "logs", "events", "mcp", "attach")
 _ONLY_READ = ("ls", "list", "ps", "status", "screen", "logs", "grep", "wait", "events", "requests", "history")
+_NEED_THIS_END = ("new", "attach", "a", "switch", "doctor")
+_OF_ONE_SESSION = ("send", "screen", "logs", "ask", "run", "transcript", "approve", "deny")
 _TIMED_OUT, _CANNOT_BE_DONE = 124, 125
+
+
+def run_if_plain(words: Sequence[str]) -> int | None:
+    """The usual forms need no parsing here, which saves importing click twice. None for any other."""
+    if words[0] == "-H" and words[2:] and words[2].isalpha() and words[2] not in _NEED_THIS_END:
+        end_jobs_on_signals(words[2])
+        return run(words[1], words[2:])
+    if words[0] in _OF_ONE_SESSION:
+        host, there = address.locate(state.default_home(), words[1])
+        if host and there[:1].isalnum():
+            end_jobs_on_signals(words[0])
+            return run(host, [words[0], there, *words[2:]])
+    return None
 
 
 def run(host: str, words: Sequence[str], references: Mapping[str, str | None] | None = None) -> int:

@@ -9,16 +9,6 @@ from dpty import limits
 from dpty.api.client import Client
 
 
-def send_plainly(reference: str, text: Sequence[str]) -> int:
-    if ":" in reference:
-        from dpty.console import elsewhere
-
-        [(host, meanings)] = elsewhere.by_host([reference]).items()
-        if host:
-            return elsewhere.run(host, ["send", meanings[reference], *text])
-    return send(reference, text)
-
-
 def send(reference: str, text: Sequence[str], *, no_enter: bool = False, keys: Sequence[str] = ()) -> int:
     session = Client().get(reference)
     data: bytes | str | None = " ".join(text) if text else None

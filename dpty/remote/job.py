@@ -19,7 +19,7 @@ from dpty.remote import ssh, stream
 _SILENT_SECONDS = 3.5
 _PATIENCE_SECONDS = 30.0  # with an outage, for a job that would soon have ended
 _LASTING_SECONDS = 24 * 3600.0
-_GRACE_SECONDS = 2.0  # beyond a job's own time limit, for the host to say what came of it
+_GRACE_SECONDS = 4.0  # beyond a job's own time limit, for the host to say what came of it
 _TURN_SECONDS = 0.1
 _TERMINAL = _thread.allocate_lock()  # two that prompted at once could send one host the other's password
 
