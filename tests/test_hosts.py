@@ -1,23 +1,25 @@
 """Commands on another host, through a real sshd behind a relay."""
 
+import contextlib
 import json
 import os
 import signal
 import subprocess
 
+import psutil
 import pytest
 
 from dpty.console.elsewhere import Harmless
 from dpty.protocol import ProtocolError, encode
 from dpty.remote import address, ssh, stream
-from tests.support.driver import DPTY, python, until
+from tests.support.driver import DPTY, cmdline, python, until
 from tests.test_approvals import Asker
 
 HOSTILE = ["$(touch owned)", "`touch owned`", "a'b\"c\\", "two\nlines", "", "!!", "é;&|", "-x", os.fsdecode(b"\xff")]
 
 
 def jobs(host):
-    return [each for each in host.dpty.processes() if "_job" in " ".join(each.cmdline()) and each.status() != "zombie"]
+    return [each for each in host.dpty.processes() if "_job" in cmdline(each)]
 
 
 def test_arguments_input_output_and_status_cross_whole(dpty, box):
@@ -82,7 +84,7 @@ def test_waits_and_followers_outlast_an_outage_with_no_gap_or_repeat(dpty, box, 
 
 def test_a_wait_says_so_if_its_host_has_rebooted(dpty, box):
     wait = dpty.start("wait", f"box:{box.dpty.new('cat')}")
-    until(lambda: len(jobs(box)) == 2 and any("wait" in each.cmdline() for each in box.dpty.processes()))
+    until(lambda: len(jobs(box)) == 2 and any("wait" in cmdline(each) for each in box.dpty.processes()))
     box.dpty.power_cut()
     assert (b"no longer has this command" in wait.stderr.read(), wait.wait()) == (True, 125)
 
@@ -110,6 +112,9 @@ def test_a_new_session_is_attached_at_a_terminal(dpty, box):
     terminal = dpty.terminal("-H", "box", "attach")
     terminal.expect("read 20 90")
     terminal.detach()
+    for job in jobs(box):  # the alerts' stream, which would wait some seconds more for its client
+        with contextlib.suppress(psutil.NoSuchProcess):
+            job.kill()
 
 
 def test_a_dead_shared_connection_is_passed_over_and_the_command_runs_once(dpty, box):
