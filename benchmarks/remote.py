@@ -47,6 +47,8 @@ class Bench:
         self.network = Network(rig.root / "net", rig.root / "bin")
         rig.env |= {"PATH": f"{rig.root}/bin:{rig.env['PATH']}", "AUTOSSH_PATH": str(self.network.ssh)}
         rig.env["AUTOSSH_GATETIME"] = "0"
+        (rig.root / ".config/dpty").mkdir(parents=True)
+        (rig.root / ".config/dpty/config.toml").write_text('alerts = "none"')  # it would log in while echoes are timed
         (rig.root / "tmux.conf").write_text("set -g history-limit 10000\nset -g status off\n")
 
     def host(self, *, delay=None):
@@ -91,7 +93,7 @@ class Bench:
 
     def opened(self, peer, host, command):
         terminal = Terminal(self.rig, self.start(peer, host, f"echo begun; {command}"))
-        terminal.expect(b"begun")
+        terminal.expect(b"begun", timeout=15)
         terminal.type(b"" if peer == "ssh" else b"\x1b[?62;22c")
         terminal.drain(0.4)
         return terminal
@@ -119,22 +121,28 @@ class Datagrams:
         return near.getsockname()[1]
 
 
+def read_until(terminal, mark, seconds):
+    seen, deadline = b"", time.monotonic() + seconds
+    with contextlib.suppress(OSError):
+        while mark not in seen and (left := deadline - time.monotonic()) > 0:
+            seen += os.read(terminal.fd, 1 << 16) if select.select([terminal.fd], [], [], left)[0] else b""
+    return seen
+
+
 def outage(bench, _options):
     """The peers sit through it side by side, each with a host of its own."""
 
     def measure(host, terminal, go, datagrams):
         with terminal:
-            terminal.expect(b"begun")
+            terminal.expect(b"begun", timeout=15)
             terminal.drain(1)
             host.relay.silence()
             datagrams.is_silent = True
             go.touch()
-            terminal.drain(OUTAGE)
+            read_until(terminal, b"@@@", OUTAGE)
             host.relay.restore()
-            datagrams.is_silent, began, seen = False, time.perf_counter(), b""
-            with contextlib.suppress(OSError):
-                while b"@@@" not in seen and select.select([terminal.fd], [], [], 20)[0]:
-                    seen += os.read(terminal.fd, 1 << 16)
+            datagrams.is_silent, began = False, time.perf_counter()
+            seen = read_until(terminal, b"@@@", 20)
             took = f"{time.perf_counter() - began:.2f}" if b"@@@" in seen else "never"
             return [took, f"{len({*re.findall(rb'line[0-9]{3}', seen)})} of {LINES}"]
 
@@ -200,12 +208,10 @@ def interrupt(bench, _options):
                 terminal.drain(2)
                 began = time.perf_counter()
                 terminal.type(b"\3")
-                try:
-                    return f"{terminal.expect(b'@@@', timeout=5) - began:.2f}"
-                except TimeoutError:
-                    return "over 5"
-                finally:
-                    host.relay.cut()
+                seen = read_until(terminal, b"@@@", 5)
+                took = time.perf_counter() - began
+                host.relay.cut()
+                return f"{took:.2f}" if b"@@@" in seen else "over 5"
 
         yield [f"Ctrl-C in a flood of {label} at 1 Mbit/s (s)", *map(measure, ("dpty", "ssh", "ssh -t tmux"))]
 

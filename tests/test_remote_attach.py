@@ -226,7 +226,8 @@ def test_a_watcher_cannot_type_and_lines_are_limited(dpty, box):
     assert "typed" not in box.dpty("logs", session)
 
 
-def test_a_terminal_switches_to_a_host_within_it_and_back(dpty, box):
+def test_a_terminal_switches_to_a_host_and_within_it_but_no_further(dpty, box):
+    dpty.configure('alerts = "none"')  # which has a connection of its own
     here, first, second = dpty.shell(), box.dpty.shell("-n", "first"), box.dpty.shell("-n", "second")
     terminal = attach(dpty, here)
     terminal.type("dpty attach box:first\r")

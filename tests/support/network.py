@@ -11,6 +11,8 @@ import threading
 import time
 from pathlib import Path
 
+import psutil
+
 from tests.support.driver import DPTY, Driver, until
 from tests.support.xterm import require
 
@@ -156,6 +158,10 @@ class Host:
     def close(self):
         self.relay.close()
         self._stop_sshd()
+        for process in self.dpty.processes():  # a job waits some seconds for its client to come back
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if {"_job", "_call"} & {*process.cmdline()}:
+                    process.kill()
         self.dpty.close()
 
     def _stop_sshd(self):
