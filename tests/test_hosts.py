@@ -3,16 +3,19 @@
 import contextlib
 import json
 import os
+import shutil
 import signal
 import subprocess
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 from dpty.console.elsewhere import Harmless
 from dpty.protocol import ProtocolError, encode
-from dpty.remote import address, ssh, stream
+from dpty.remote import address, failures, ssh, stream
 from tests.support.driver import DPTY, cmdline, python, until
+from tests.support.xterm import require
 from tests.test_approvals import Asker
 
 HOSTILE = ["$(touch owned)", "`touch owned`", "a'b\"c\\", "two\nlines", "", "!!", "é;&|", "-x", os.fsdecode(b"\xff")]
@@ -161,6 +164,59 @@ def test_first_use_says_what_to_run_and_finds_what_only_a_login_can(dpty, box):
     box.dpty.wait(session, "key=secret")
     report = dpty("-H", "box", "doctor")
     assert "needs no prompt" in report and f"ln -s {home}/tools/dpty" in report and "state: " in report
+
+
+def test_ssh_prompts_once_through_a_jump_host(dpty, network, box):
+    network.host("jump")
+    network.alias("inner", box, f"ProxyCommand {network.ssh} -W 127.0.0.1:{box.port} jump")
+    network.known_hosts.write_text(network.known_hosts.read_text().split("\n", 1)[1])
+    terminal = dpty.terminal("-H", "inner", "ls")
+    terminal.expect("continue connecting")
+    terminal.type("yes\r")
+    terminal.expect("No sessions")
+    assert terminal.finish() == 0
+    assert dpty("-H", "inner", "ls", "--json").strip() == "[]"
+    until(lambda: not jobs(box), 10)
+
+
+def test_ctrl_c_ends_a_follower_on_the_host_too(dpty, box):
+    terminal = dpty.terminal("logs", "-f", f"box:{box.dpty.new('sh', '-c', 'echo begun; cat')}")
+    terminal.expect("begun")
+    terminal.type("\x03")
+    assert terminal.finish() == 130
+    until(lambda: not jobs(box) and not [each for each in box.dpty.processes() if "logs" in cmdline(each)])
+
+
+def test_a_pipe_session_is_attached_through_standard_input(dpty, box):
+    session = box.dpty.new("head", "-n", "2", options=["--pipe"])
+    attach = dpty.start("attach", f"box:{session}")
+    attach.stdin.write(b"1\n2\n")
+    attach.stdin.flush()
+    assert (attach.stdout.read(), attach.wait()) == (b"1\n2\n", 0)
+    until(lambda: not jobs(box))
+
+
+@pytest.mark.parametrize("shell", ["sh", "zsh", "fish"])
+def test_any_login_shell_starts_dpty_in_the_state_directory_of_the_profile(dpty, shell):
+    require(shutil.which(shell), shell)
+    dpty.script(
+        "ssh", f'#!/bin/sh\n[ "$1" = -O ] && exit 1\nfor last; do :; done\nunset DPTY_HOME\nexec {shell} -c "$last"'
+    )
+    (dpty.home / ".profile").write_text("export DPTY_HOME=$HOME/chosen")
+    session = dpty("-H", "box", "new", "true").strip()
+    assert (dpty.home / "chosen/keepers" / session).is_dir()
+    dpty("wait", f"box:{session}")
+
+
+def test_the_line_that_installs_dpty_delivers_its_source(dpty, box, tmp_path, monkeypatch):
+    (source := tmp_path / "my dpty").mkdir()
+    (source / "pyproject.toml").write_text("ours")
+    origin = SimpleNamespace(read_text=lambda _: json.dumps({"url": source.as_uri(), "dir_info": {}}))
+    monkeypatch.setattr(failures.metadata, "distribution", lambda _: origin)
+    (box.dpty.home / ".bashrc").write_text('pipx() { cat "$3/pyproject.toml"; }')
+    line = failures.installation("box").replace("'mkdir", "'cd; . ./.bashrc; mkdir")  # sshd starts in the real home
+    assert "'cd; " in line
+    assert subprocess.check_output(["sh", "-c", line], env=dpty.env) == b"ours"
 
 
 def test_a_refused_login_a_changed_key_and_a_dead_host_are_named(dpty, box):

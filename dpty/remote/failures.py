@@ -68,4 +68,5 @@ def installation(host: str) -> str:
         name = shlex.quote(path.rpartition("/")[2])
         return f"ssh {shlex.quote(host)} {shlex.quote(f'cat > {name}')} < {shlex.quote(path)} && {install} ./{name}"
     unpack = "mkdir -p dpty-source && tar -xzC dpty-source && pipx install --force ./dpty-source"
-    return f"tar -czC {shlex.quote(path)} --exclude '.?*' . | ssh {shlex.quote(host)} {shlex.quote(unpack)}"
+    pack = f"tar -czC {shlex.quote(path)} --exclude .venv --exclude .git ."
+    return f"{pack} | ssh {shlex.quote(host)} {shlex.quote(unpack)}"

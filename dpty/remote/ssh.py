@@ -292,9 +292,11 @@ def _spawn(argv: list[str], streams: Sequence[int], prompts: bool) -> int:
     env = dict(os.environ) if prompts else {**os.environ, "SSH_ASKPASS_REQUIRE": "never"}
     actions = [(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(streams)]
     defaults = (signal.SIGPIPE, signal.SIGTERM)
+    # One that may prompt gets the terminal's signals too, and would end before telling the host that we are leaving.
+    blocked = (signal.SIGINT, signal.SIGHUP) if prompts else ()
     try:
         return os.posix_spawnp(
-            "ssh", argv, env, file_actions=actions, setsid=not prompts, setsigdef=defaults, setsigmask=()
+            "ssh", argv, env, file_actions=actions, setsid=not prompts, setsigdef=defaults, setsigmask=blocked
         )
     except OSError as error:
         raise HostRefused(f"ssh cannot be run ({error.strerror}); install OpenSSH's client") from None
