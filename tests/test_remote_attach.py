@@ -44,6 +44,12 @@ def shown(xterm, terminal):
     return [line["text"] for line in xterm(terminal.size, bytes(terminal.received))["main"]]
 
 
+def reboot(box):
+    box.relay.stall()  # or the client would be back before it was all down
+    box.dpty.power_cut()
+    box.relay.restore()
+
+
 def read_for(terminal, seconds):
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
@@ -188,7 +194,7 @@ def test_after_a_reboot_a_shell_is_resumed_with_the_forwarded_agent(dpty, networ
     box = network.host("box", "ForwardAgent yes")
     terminal = attach(dpty, "-c", "box:work", env=network.agent("my-key"))
     terminal.expect(r"ready\$")
-    for outage in (box.relay.cut, box.dpty.power_cut):
+    for outage in (box.relay.cut, lambda: reboot(box)):
         outage()
         terminal.expect(NOTICE + rb"(.|\n)*ready\$")
         box.dpty.reach("work", attached=True)
@@ -199,7 +205,7 @@ def test_after_a_reboot_a_shell_is_resumed_with_the_forwarded_agent(dpty, networ
 def test_after_a_reboot_a_one_off_command_is_not_run_again(dpty, box):
     session = box.dpty.new("sh", "-c", "echo ran >> runs; cat")
     terminal = attach(dpty, f"box:{session}")
-    box.dpty.power_cut()
+    reboot(box)
     assert terminal.finish() == 1
     assert b"was interrupted" in terminal.received
     assert (box.dpty.project / "runs").read_text() == "ran\n"

@@ -16,7 +16,7 @@ from dpty.screen.queries import QueryFilter
 
 _LEAST_WINDOW, _FIRST_WINDOW, _MOST_WINDOW = 4096, 16 * 1024, 2 * MIB
 _FAST_RATE = 4 * MIB  # a second; on a faster link, compressing costs more than it saves
-_QUEUE_SECONDS = 0.05
+_QUEUE_SECONDS, _FRAME_SECONDS = 0.05, 0.004
 _WORTH_PACKING_BYTES = 512
 _LONGEST_HELD_BYTES = 2048
 HOLD_SECONDS = 0.02  # for the rest of a sequence or character
@@ -48,7 +48,9 @@ class Backlog:
 
     @property
     def _most(self) -> int:
-        return min(self._window // 8 + wire.TIMED_BYTES, wire.MOST_OUTPUT_BYTES)
+        """In one frame: little enough that its own time on the wire is not taken for a queue."""
+        share = max(1 / 8, _FRAME_SECONDS / max(self._best, _FRAME_SECONDS))
+        return min(int(self._window * share) + wire.TIMED_BYTES, wire.MOST_OUTPUT_BYTES)
 
     def take(self, now: float) -> tuple[bytes, bool] | None:
         """The next frame's body, and whether it is compressed."""
