@@ -301,3 +301,18 @@ def test_the_notice_spoils_nothing(xterm, length):
     notice.follow(before)
     between = notice.show(["dpty: reconnecting to a host with a name", "offline"], 80) + notice.hide()
     assert xterm((80, 24), before + between + after) == xterm((80, 24), before + after)
+
+
+def test_new_attach_and_switch_all_take_a_host(dpty, box):
+    for words in (["new", "-n", "work", "sh", "-c", "echo hello; exec sh"], ["attach", "--share"]):
+        terminal = dpty.terminal("-H", "box", *words)
+        terminal.expect("hello")
+        terminal.type(b"\x1b[?62c")
+        terminal.detach()
+    terminal = attach(dpty, dpty.shell())
+    terminal.type("dpty switch box:work\r")
+    box.dpty.reach("work", attached=True)
+    terminal.type("dpty switch\r")
+    terminal.expect("back")
+    terminal.type("\x1b")
+    box.dpty.reach("work", attached=True)
