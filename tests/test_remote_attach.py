@@ -6,6 +6,7 @@ import re
 import signal
 import termios
 import time
+from pathlib import Path
 
 import pytest
 
@@ -13,7 +14,7 @@ from dpty.remote.backlog import Backlog, only_drawing, whole_length
 from dpty.screen.notice import Notice
 from tests.support.driver import DETACH, python, until
 
-OUTAGES = int(os.environ.get("DPTY_OUTAGES", "4"))
+OUTAGES = int(os.environ.get("DPTY_TEST_OUTAGES", "4"))
 NOTICE = b"reconnecting"
 # Prints numbered lines for as long as `go` exists, and keeps what it is typed.
 COUNTER = """
@@ -113,6 +114,20 @@ def test_a_silent_link_loses_no_line_or_key_and_repeats_no_effect(dpty, box, xte
     assert assert_every_line_once(box, xterm, terminal) > 100
     state = xterm(terminal.size, bytes(terminal.received))
     assert (state["effects"], "\x1b[0n" in state["replies"], state["title"]) == ([], False, "")
+
+
+def test_a_host_that_keeps_no_journal_parks_no_output(dpty, box):
+    box.dpty.configure("journal_max_bytes = 0")
+    session = box.dpty.new(*python(COUNTER), "0.02")
+    terminal = attach(dpty, f"box:{session}")
+    (box.dpty.project / "go").touch()
+    terminal.expect("line 3")
+    box.relay.silence()
+    (parked,) = until(lambda: [*Path(box.dpty.env["DPTY_HOME"]).glob("visits/*/parked")])
+    assert b"line " not in parked.read_bytes()
+    (box.dpty.project / "stop").touch()
+    box.relay.restore()
+    terminal.expect(r"last \d")
 
 
 def test_seeded_outages_lose_and_double_nothing(dpty, box, xterm):

@@ -96,11 +96,20 @@ def _serve_visit(line: Line, hello: wire.Hello, round_trip: float) -> bool:
         claim.finish()
     else:
         keys = (_unread(slave) + pump.keys).hex()
-        claim.park(replace(parked, at=pump.backlog.at, typed=pump.typed, keys=keys), bytes(pump.backlog.data))
+        output = bytes(pump.backlog.data)
+        left_out = 0 if _may_keep_output(client, parked) else len(output)
+        claim.park(replace(parked, at=pump.backlog.at + left_out, typed=pump.typed, keys=keys), output[left_out:])
     pump.close()
     os.close(master)
     os.close(slave)
     return not pump.is_superseded
+
+
+def _may_keep_output(client: Client, parked: Parked) -> bool:
+    try:
+        return bool(config.load().get(client.get(parked.how["to"] or "").info().kind, "journal_max_bytes"))
+    except DptyError:
+        return False
 
 
 def _resume(hello: wire.Hello, found: tuple[Parked, bytes] | None) -> tuple[Parked, bytes]:

@@ -36,7 +36,7 @@ class Call(ssh.Channel):
     ) -> None:
         """It may prompt if it has somewhere to show notices."""
         caller = origin.for_host(state.default_home())
-        options = [*(control or ssh._ALONE), *_INTERACTIVE]
+        options = [*(control or ssh.ALONE), *_INTERACTIVE]
         super().__init__(
             host, ["_bridge"], prompts=bool(on_notice), control=options, caller=caller, on_notice=on_notice
         )
@@ -84,7 +84,7 @@ class Call(ssh.Channel):
 
 def dial(host: str, on_notice: Callable[[bytes], object]) -> Call:
     """The user's own master is borrowed if there is one, since a new login might need a second factor."""
-    if control := ssh._existing(host, None):
+    if control := ssh.existing(host, None):
         try:
             if (call := Call(host, control=control)).await_ready(_BORROW_SECONDS):
                 return call

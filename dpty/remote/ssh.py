@@ -30,7 +30,7 @@ _FIND = (
 )
 # The user's forwarded ports are for their own logins, from which a connection that lingers would take them.
 _ALWAYS = ("-T", "-oRemoteCommand=none", "-oClearAllForwardings=yes")
-_ALONE = ("-oControlMaster=no", "-oControlPath=none")
+ALONE = ("-oControlMaster=no", "-oControlPath=none")
 _SHARED = ("-oControlMaster=yes", "-oControlPersist=600", "-oServerAliveInterval=15", "-oServerAliveCountMax=3")
 _DOUBT_SECONDS = 0.4  # of silence from a shared connection, before a new one is tried beside it
 _DEAD_SECONDS = 3.0  # before it is given up for one that has to prompt
@@ -51,7 +51,7 @@ class Channel:
         words: Sequence[str],
         *,
         prompts: bool,
-        control: Sequence[str] = _ALONE,
+        control: Sequence[str] = ALONE,
         caller: str | None = None,
         on_notice: Callable[[bytes], object] | None = None,
     ) -> None:
@@ -192,7 +192,7 @@ def connect(
 
     def start_new(prompts: bool) -> Channel:
         limit = [f"-oConnectTimeout={int(min(timeout, 3600)) + 2}"] if timeout else []  # in case we end first
-        return start([*limit, *([*_SHARED, "-S", draft] if folder else _ALONE)], prompts)
+        return start([*limit, *([*_SHARED, "-S", draft] if folder else ALONE)], prompts)
 
     def wait(channels: list[Channel]) -> None:
         check()
@@ -202,7 +202,7 @@ def connect(
 
     chosen = None
     try:
-        if reuse and (control := _existing(host, shared)):
+        if reuse and (control := existing(host, shared)):
             chosen = _race(start(control, False), request, lambda: start_new(False), prompts, wait)
         if not chosen:
             chosen = start_new(prompts)
@@ -258,10 +258,10 @@ def readable(fds: Sequence[int], seconds: float) -> list[int]:
 
 def is_shared(home: str, host: str) -> bool:
     folder = sockets.folder(home)
-    return bool(_existing(host, folder and f"{folder}/{_name(host)}"))
+    return bool(existing(host, folder and f"{folder}/{_name(host)}"))
 
 
-def _existing(host: str, shared: str | None) -> list[str] | None:
+def existing(host: str, shared: str | None) -> list[str] | None:
     """Options that borrow a connection: ours, or else the user's own master, which we never start or end."""
     if shared and sockets.is_served(shared):
         return ["-oControlMaster=no", "-S", shared]
