@@ -83,6 +83,11 @@ def _run() -> int:
             from dpty.console import sending
 
             return sending.send(words[1], words[2:])
+        if words[:1] in (["attach"], ["a"]) and len(words) > 1:
+            from dpty.api.connection import rouse
+            from dpty.store import state
+
+            rouse(state.default_home(), words[-1])  # so that it loads while click does
         return _parse_and_run()
     except SystemExit as ending:  # shell completion
         return int(ending.code or 0)

@@ -105,6 +105,16 @@ def connect(
         time.sleep(0.005)  # it is starting, ending, or putting back its socket
 
 
+def rouse(home: str, reference: str) -> None:
+    """Start an idle session's keeper, and do not wait for it. Whoever then connects will meet any error."""
+    try:
+        for files in (state.SessionFiles(home, pair[0]) for pair in state.names(home).items() if reference in pair):
+            if not files.stored_status().keeper_pid and (peer := sockets.connect(files.folder)):
+                peer.close()
+    except (OSError, errors.DptyError):
+        pass
+
+
 def ask_to_reload(files: state.SessionFiles, connection: Connection, table: dict[str, Any] | None) -> None:
     """Always raises: Gone once the keeper has made way. With no `table` of config, the session keeps its own."""
     argv, env = installation.keeper_command(files.id, offer.TAKE_OVER, pipe=files.stored_status().pipe)
