@@ -15,7 +15,7 @@ PACKAGE = Path(dpty.__file__).parent
 BASE = {"protocol", "messages", "errors", "limits", "checks", "values"}
 BELOW_STORE = {"shells", "agents", "screen", "system", *BASE}
 MAY_IMPORT = {
-    "__main__": {"cli", "console", "remote", "store", *BELOW_STORE},
+    "__main__": {"cli", "console", "remote", "api", "store", *BELOW_STORE},
     "cli": {"console", "remote", "api", "store", *BELOW_STORE},
     "hook": {"api", "store", *BELOW_STORE},
     "console": {"remote", "api", "store", *BELOW_STORE},

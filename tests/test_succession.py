@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 import dpty as api
+from dpty.api.connection import rouse
 from tests.support.driver import BASH, cmdline, python, until
 from tests.test_attach import assert_restores
 from tests.test_faults import copy_of_the_package, still_works
@@ -43,6 +44,17 @@ def installed_later(dpty):
 
 def runs_from(dpty, session, copy):
     return str(copy.parent) in psutil.Process(dpty.info(session)["keeper_pid"]).environ()["DPTY_IMPORT_PATH"]
+
+
+def test_rousing_starts_the_keeper_of_that_session_alone(dpty):
+    dpty.configure("keeper_idle_ms = 2000")  # long enough to be seen awake
+    wanted, other = dpty.new("cat"), dpty.new("cat")
+    name = away(dpty, wanted)["name"]
+    away(dpty, other)
+    for reference in ("nobody", name):
+        rouse(dpty.env["DPTY_HOME"], reference)
+    until(lambda: dpty.info(wanted)["keeper_pid"])
+    assert dpty.info(other)["keeper_pid"] is None
 
 
 def test_an_idle_keeper_leaves_and_nothing_else_changes(restless):
