@@ -1,6 +1,5 @@
 """Lost sessions: how they come about, and how they come back."""
 
-import contextlib
 import os
 import random
 import shutil
@@ -11,7 +10,7 @@ from itertools import pairwise
 import psutil
 import pytest
 
-from tests.support.driver import BASH, cmdline, is_alive, is_keeper_or_holder, python, until
+from tests.support.driver import BASH, cmdline, is_alive, python, until
 from tests.support.xterm import require
 from tests.test_real_agents import hear, history, say
 
@@ -239,10 +238,7 @@ def test_a_keeper_killed_at_any_moment_leaves_a_session_that_resumes(dpty):
         chance = random.Random(seed)
         helpers = [dpty.start("resume", session), dpty.start("tag-agent", session, f"tag{seed}")]
         time.sleep(chance.choice([0.15, 0.3, 0.8]) * chance.random())
-        for process in dpty.processes():
-            with contextlib.suppress(psutil.NoSuchProcess):
-                if is_keeper_or_holder(process):
-                    process.kill()
+        dpty.kill_keepers_and_holders()
         for helper in helpers:
             helper.communicate()
         dpty.power_cut()

@@ -246,6 +246,17 @@ class Driver:
         _signal_all(both, signal.SIGKILL)
         self.reach(session, status="lost")
 
+    def kill_keepers_and_holders(self):
+        """At one moment, or the survivor would replace the other."""
+        _signal_all(self._freeze(is_keeper_or_holder), signal.SIGKILL)
+
+    def _freeze(self, is_wanted=bool):
+        frozen = set()
+        while running := {process for process in self.processes() if _holds(is_wanted, process)} - frozen:
+            _signal_all(running, signal.SIGSTOP)
+            frozen |= running
+        return frozen
+
     def replace_keeper(self, session, number=signal.SIGKILL):
         """Kill the keeper alone. Returns the session as the next one describes it."""
         old = self.info(session)["keeper_pid"]
@@ -253,15 +264,16 @@ class Driver:
         return until(lambda: (info := self.info(session))["keeper_pid"] not in (None, old) and info)
 
     def power_cut(self):
-        """Freeze everything, so that nothing sees anything else die, then kill it all."""
-        frozen, ours = set(), set(psutil.Process().children())
-        while running := set(self.processes()) - frozen:
-            _signal_all(running, signal.SIGSTOP)
-            frozen |= running
+        """Again and again, since a keeper or holder that is in the middle of its exec cannot be told for ours."""
+        until(lambda: not self._kill_everything() and all(info["status"] != "running" for info in self.sessions()))
+
+    def _kill_everything(self):
+        """Freezes them first, so that nothing sees anything else die. Returns those that there were."""
+        ours, frozen = set(psutil.Process().children()), self._freeze()
         _signal_all(frozen, signal.SIGKILL)
         if self.prefix:  # copilot takes a zombie for a live process, and a real power cut leaves none
             until(lambda: not any(psutil.pid_exists(process.pid) for process in frozen - ours))
-        until(lambda: not self.processes() and all(info["status"] != "running" for info in self.sessions()))
+        return frozen
 
     def close(self):
         for terminal in self._terminals:
@@ -278,6 +290,11 @@ class Driver:
             until(lambda: not self.processes(), 5, lambda: f"left behind: {[*map(cmdline, self.processes())]}")
         finally:
             _signal_all(self.processes(), signal.SIGKILL)
+
+
+def _holds(condition, process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return condition(process)
 
 
 def _signal_all(processes, number):
