@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import os
 import random
+import re
 import select
 import shutil
 import signal
@@ -176,9 +177,8 @@ class Terminal(contextlib.AbstractContextManager):
         deadline = time.monotonic() + seconds
         while (left := deadline - time.monotonic()) > 0:
             data = os.read(self.fd, 1 << 16) if select.select([self.fd], [], [], left)[0] else b""
-            for query, answer in ANSWERS.items():
-                if query in data:
-                    self.type(answer)
+            for question in re.findall(b"|".join(map(re.escape, ANSWERS)), data):  # in order, as a terminal does
+                self.type(ANSWERS[question])
 
 
 def print_table(heading, rows):
