@@ -106,3 +106,12 @@ def test_the_example_script_collects_three_agents_whole_replies(dpty, sandbox):
     for agent in ("claude", "codex", "grok"):
         assert (dpty.project / f"{agent}.txt").read_text() == reply
     assert dpty.sessions() == []
+
+
+def test_forgetting_the_ended_passes_over_one_that_has_just_gone(client, monkeypatch):
+    first, second = client.create(["true"]), client.create(["true"])
+    first.wait(), second.wait()
+    listed = client.list()
+    first.forget()
+    monkeypatch.setattr(client, "list", lambda: listed)
+    assert [info.id for info in client.forget_ended()] == [second.id]

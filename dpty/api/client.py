@@ -236,9 +236,7 @@ class Client:
         """Never one that is lost."""
         from dpty.api import stopping
 
-        ended = ("exited", "stopped", "restart-loop")
-        candidates = [info for info in self.list() if info.status in ended]
-        return [info for info in candidates if stopping.forget(self.home, info.id, only=ended)]
+        return stopping.forget_ended(self.home, self.list())
 
     def history(self, *, failed: bool = False) -> builtins.list[Command]:
         """The commands of every session's shell, oldest first."""

@@ -25,6 +25,7 @@ from dpty.values import Value, replace
 
 _CLOSING_SECONDS = 15.0  # more than a working keeper needs, after its program's time is up
 _AT_ONCE = 32
+_ENDED = ("exited", "stopped", "restart-loop")
 _HANG_UP_SECONDS = 0.3  # for a job that its shell has just hung up on
 
 
@@ -114,6 +115,15 @@ def stop_and_forget(home: str, session_id: str) -> list[Leftover]:
     with contextlib.suppress(NotFound):
         forget(home, session_id)
     return leftovers
+
+
+def forget_ended(home: str, infos: Sequence[SessionInfo]) -> list[SessionInfo]:
+    forgotten = []
+    for info in infos:
+        with contextlib.suppress(NotFound):  # someone else was quicker, or it was made with `rm`
+            if info.status in _ENDED and forget(home, info.id, only=_ENDED):
+                forgotten.append(info)
+    return forgotten
 
 
 def forget(home: str, session_id: str, *, only: Sequence[str] = checks.STATUSES) -> bool:
