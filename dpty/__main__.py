@@ -20,20 +20,6 @@ def main() -> None:
     os._exit(status)  # everything is flushed, and tearing the interpreter down takes 4 ms
 
 
-def _show_status() -> int | None:
-    """None if anything is amiss, for the full command line to explain."""
-    from dpty.console import status
-    from dpty.store import attention, state
-
-    try:
-        status.show(attention.count(state.default_home()), "--json" in sys.argv)
-    except SystemExit as ending:
-        return int(ending.code or 0)
-    except Exception:
-        return None
-    return 0
-
-
 def _arrive(encoded: str) -> list[str]:
     from dpty.remote import ssh
     from dpty.store import visit
@@ -53,8 +39,7 @@ def _arrive(encoded: str) -> list[str]:
 def _run() -> int:
     if sys.argv[1:2] == ["--remote"] and len(sys.argv) == 3:  # dpty on another machine has run this through ssh
         sys.argv[1:] = _arrive(sys.argv[2])
-    if sys.argv[1:] in (["status"], ["status", "--json"]) and (shown := _show_status()) is not None:
-        return shown
+    from dpty.console import shortcuts
     from dpty.console.output import complain
     from dpty.errors import DptyError
     from dpty.system.title import set_title
@@ -72,23 +57,8 @@ def _run() -> int:
 
             gc.enable()
             return answers.answer(sys.stdin.buffer.read(), write)
-        if len(words) > 1 and (words[0] == "-H" or ":" in words[1]):
-            from dpty.console import elsewhere
-
-            gc.enable()
-            if (status := elsewhere.run_if_plain(words)) is not None:
-                return status
-        # With no option there is nothing to parse, and importing click would take nearly half of the time.
-        if words[:1] == ["send"] and len(words) > 2 and not any(word.startswith("-") for word in words):
-            from dpty.console import sending
-
-            return sending.send(words[1], words[2:])
-        if words[:1] in (["attach"], ["a"]) and len(words) > 1:
-            from dpty.api.connection import rouse
-            from dpty.store import state
-
-            rouse(state.default_home(), words[-1])  # so that it loads while click does
-        return _parse_and_run()
+        status = shortcuts.take(words)
+        return _parse_and_run() if status is None else status
     except SystemExit as ending:  # shell completion
         return int(ending.code or 0)
     except DptyError as error:
