@@ -1,20 +1,7 @@
 """A recorder that also keeps the screen model, on the same thread and in the same order as the journal.
 
-The model's lag
----------------
-
-The journal is always written at once. The model need not be: while a terminal is attached, that terminal answers the
-program's queries, so nobody needs the model until somebody asks it something. In a flood, feeding it would take a core
-from the relay. So a flood's batches are only journaled, and `_lag` counts the journaled bytes that the model has yet to
-see. It reads them back from the journal a piece at a time when the flood pauses, and all at once before any question,
-resize or batch whose queries are ours to answer.
-
-That only works while the journal still holds those bytes. So the lag never exceeds two thirds of the journal's
-capacity, there is none at all under a cap so small that one batch could push unseen bytes out, and none after a
-failed write.
-
-Crashes
--------
+The journal is always written at once. In a flood the model lags behind it (see `lag.py`), and catches up a piece at a
+time when the flood pauses, and all at once before any question, resize or query that is ours to answer.
 
 Some output crashes libghostty, and with it this keeper. The next one loads the screen carefully, which steps over what
 did it, and saves a checkpoint so that nobody replays that. It stays careful for as long as more keeps coming.
@@ -26,6 +13,7 @@ import time
 from functools import partial
 
 from dpty.keeper.checkpoints import Checkpoints
+from dpty.keeper.lag import Lag
 from dpty.keeper.loop import Timer
 from dpty.keeper.recorder import BATCH_BYTES, BATCH_SECONDS, Recorder
 from dpty.limits import MIB
@@ -57,7 +45,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _CAREFUL_SECONDS, _STUCK_SECONDS = 600.0, 30.0
-_MOST_LAG_BYTES, _SMALLEST_CAP_FOR_LAG, _CATCH_UP_BYTES = 32 * MIB, 4 * MIB, 512 * 1024
+_CATCH_UP_BYTES = 512 * 1024
 _MOST_REDRAWN_BYTES, _MOST_REDRAWN_MARKS = 16 * MIB, 100  # the program waits while they are replayed
 _MOST_CRASHES = 3
 _IDLE_SECONDS = 1.0
@@ -80,7 +68,7 @@ class Display(Recorder):
         self._screen = CarefulScreen(*size[:2], ledger.setting("scrollback_lines"), self.traits)
         self._checkpoints = Checkpoints(folder, self._journal, self._max_bytes, stored)
         self._loaded_to, self._careful_until, self._busy_since = 0, 0.0, 0.0
-        self._lag = 0
+        self._lag = Lag(self._journal, self._max_bytes)
         self._tidied_at: int | None = None  # the journal's end when the scrollback was last compressed
         self._catch_up_timer, self._idle_timer = Timer(loop, self._catch_up_a_little), Timer(loop, self._on_idle)
         self._worker.run(
@@ -98,7 +86,7 @@ class Display(Recorder):
         """Put a question to the up-to-date model, and again to its replacement if it fails."""
 
         def answer() -> T:
-            self._show(b"", 0)
+            self._catch_up()
             asked, found = self._screen, self._use(question, otherwise)
             self._tidied_at = None if reads_history else self._tidied_at
             return found if self._screen is asked else self._use(question, otherwise)
@@ -113,7 +101,7 @@ class Display(Recorder):
     def resize(self, size: Size) -> Future[bytes]:
         """Gives the size report, if the program has asked for those."""
         is_news, self.size = size[:2] != self.size[:2] or self.head == 0, size
-        self._run(lambda: self._show(b"", 0))
+        self._run(self._catch_up)
         if is_news:
             self.mark(size=size[:2])
         report = self.ask(lambda screen: screen.resize(*size), b"", reads_history=True)
@@ -138,7 +126,7 @@ class Display(Recorder):
         """Gives `write` the restore sequence, each piece as it is made. It stops short if the model fails."""
 
         def in_pieces() -> bytes:
-            self._show(b"", 0)
+            self._catch_up()
             is_whole = lines is None and not self._screen.places.seen(place)
             if is_whole and (ready := self._checkpoints.current()):
                 return ready
@@ -165,13 +153,13 @@ class Display(Recorder):
 
     def _on_absorbed(self, batch: bytes, done: Future[bytes]) -> None:
         self._idle_timer.start(_IDLE_SECONDS)
-        if self._lag:
+        if self._lag.unread:
             self._catch_up_timer.start(BATCH_SECONDS if len(batch) >= BATCH_BYTES else 0)
         super()._on_absorbed(batch, done)
 
     def _catch_up_a_little(self) -> None:
-        if self._lag and not self._worker.unfinished:
-            done = self._worker.run(lambda: self._show(b"", self._lag - _CATCH_UP_BYTES))
+        if self._lag.unread and not self._worker.unfinished:
+            done = self._worker.run(lambda: self._show(b"", self._lag.unread - _CATCH_UP_BYTES, may_skim=True))
             done.then(lambda: self._on_absorbed(b"", done))
 
     def _on_idle(self) -> None:
@@ -187,7 +175,7 @@ class Display(Recorder):
             screen.adopt(traits)
             return wiped
 
-        self._show(b"", 0)
+        self._catch_up()
         if not (wiped := self._use(switch, b"")):
             return b""
         if not self._can_redraw():
@@ -208,37 +196,26 @@ class Display(Recorder):
         is_short = end <= _MOST_REDRAWN_BYTES and len(journal.marks(folder)) <= _MOST_REDRAWN_MARKS
         return is_whole and is_short and self.is_faithful and not self._ledger.follows_crash
 
-    @property
-    def _most_lag(self) -> int:
-        """The capacity changes only with a checkpoint, when there is no lag."""
-        return min(self._journal.capacity * 2 // 3, _MOST_LAG_BYTES) if self._max_bytes >= _SMALLEST_CAP_FOR_LAG else 0
-
     def _absorb(self, batch: bytes, answering: bool) -> bytes:
-        may_lag = self._most_lag if len(batch) >= BATCH_BYTES else self._lag - _CATCH_UP_BYTES
+        unread = self._lag.most_unread if len(batch) >= BATCH_BYTES else self._lag.unread - _CATCH_UP_BYTES
         fresh = batch[max(0, self._loaded_to - self._absorbed) :]  # the checkpoint may be from part way through it
-        is_journaled = self._append(batch)
-        replies = self._show(fresh, may_lag if is_journaled and not answering else 0)
+        can_reread = self._append(batch) and self._absorbed == self._journal.end
+        replies = self._show(fresh, unread if can_reread and not answering else 0, may_skim=can_reread)
         return replies if answering else b""
 
-    def _show(self, batch: bytes, may_lag: int) -> bytes:
-        """Bring the model to within `may_lag` bytes of the journal, which ends with `batch`. Returns the replies to
-        the batch's own queries: those in the bytes that it lagged by were seen by a terminal."""
-        end, may_lag = self._journal.end, max(0, may_lag)
-        shown_to, goal = end - len(batch) - self._lag, end - (may_lag or len(batch))
-        self._lag = 0
-        if shown_to == end:
-            return b""
+    def _catch_up(self) -> None:
+        self._show(b"", 0, may_skim=False)
 
-        def show(screen: Screen) -> bytes:
-            for entry in journal.read(self._journal.folder, shown_to, goal) if goal > shown_to else ():
-                screen.feed(entry.data)
-            replies = b"" if may_lag else screen.feed(batch)
-            self.title, self._lag = screen.title, min(may_lag, end - shown_to)
-            if not self._lag:
+    def _show(self, batch: bytes, unread: int, *, may_skim: bool) -> bytes:
+        def show(screen: CarefulScreen) -> bytes:
+            replies = lag.show(screen, batch, max(0, unread), may_skim=may_skim and not self._checkpoints.is_due)
+            self.title = screen.title
+            if not lag.size:
                 self._checkpoints.during_output(screen)
             return replies
 
-        return self._use(show, b"", sound_to=shown_to)
+        lag = self._lag
+        return self._use(show, b"", sound_to=self._journal.end - len(batch) - lag.size) if batch or lag.size else b""
 
     def _load(self, saved: saved_screen.Checkpoint, end: int, *, was_exact: bool, is_first: bool) -> None:
         # After a power cut the journal may end in output that no model has been shown.
@@ -271,14 +248,14 @@ class Display(Recorder):
             folder, saved, old.size, old.scrollback_lines, old.traits, end=end, is_careful=is_careful
         )
 
-    def _use(self, action: Callable[[Screen], T], otherwise: T, *, sound_to: int | None = None) -> T:
+    def _use(self, action: Callable[[CarefulScreen], T], otherwise: T, *, sound_to: int | None = None) -> T:
         """An action that shows new output gives `sound_to`, the journal's offset before that output."""
         screen = self._screen
         self._busy_since = now = time.monotonic()
         screen.is_careful = now < self._careful_until
         try:
             result = action(screen)
-            if screen.crashes_avoided and not self._lag and self._absorbed == self._journal.end:
+            if screen.crashes_avoided and not self._lag.size and self._absorbed == self._journal.end:
                 screen.crashes_avoided, self._careful_until = 0, now + _CAREFUL_SECONDS
                 self._checkpoints.save(screen)
             return result
@@ -291,7 +268,8 @@ class Display(Recorder):
     def _fail(self, error: Exception, sound_to: int | None) -> None:
         """Go back to the screen as it was before whatever did it, or else to a blank one."""
         old, folder = self._screen, self._ledger.files.folder
-        self.is_faithful, self._lag = False, 0
+        self.is_faithful = False
+        self._lag.forget()
         self._screen = CarefulScreen(*self._journal.size, old.scrollback_lines, old.traits)
         try:
             if sound_to is not None:
@@ -305,7 +283,7 @@ class Display(Recorder):
         self._loop.from_thread(self._ledger.report, "screen", problem)
 
     def _tidy(self, is_attached: bool) -> None:
-        self._show(b"", 0)
+        self._catch_up()
         has_saved = self._use(lambda screen: self._checkpoints.when_idle(screen, attached=is_attached), False)
         if has_saved or self._tidied_at is None or self._journal.end - self._tidied_at > _IDLE_WORK_BYTES:
             self._use(lambda screen: screen.compress(), None)

@@ -25,7 +25,6 @@ _RULER_CELLS = 4096
 _SOFT_RESET = b"\x1b[?1;6;45;69l\x1b[?7;25h\x1b[4l\x1b>\x1b[r\x1b[0 q\x1b*B\x1b+B" + PLAIN_PEN + b"\x1b[H\x1b7"
 _CLEAR_HIDDEN_ALTERNATE_SCREEN = b"\x1b[?1047h\x1b[?1047l"
 _STATUS_REPORT = b"7501;"
-# libghostty drops scrollback a page at a time, so it needs this much slack to always hold enough.
 _CELLS_IN_A_PAGE, _BYTES_IN_A_CELL = 215 * 215, 9
 _MOST_BYTES = 96 * 1024 * 1024  # for each 10,000 lines; it binds only past some 900 columns
 _FLOOD_BYTES, _MOST_COLOURS_AND_LINKS = 32 * 1024, 40
@@ -37,6 +36,11 @@ def blank_terminal(cols: int, rows: int, *, clusters: bool = True) -> Terminal:
     terminal.set("KITTY_IMAGE_STORAGE_LIMIT", ffi.new("uint64_t*", 0))
     terminal.set("MODE_DEFAULT", ffi.new("GhosttyTerminalModeConfig*", [CLUSTERING, clusters]))
     return terminal
+
+
+def with_slack(rows: int, cols: int) -> int:
+    """The limit under which libghostty, which drops scrollback a page at a time, always holds this many rows."""
+    return rows + (2 * _CELLS_IN_A_PAGE // cols if rows else 0)
 
 
 def _measure(words: set[bytes], joins: tuple[str, ...]) -> list[int]:
@@ -176,7 +180,7 @@ class Screen:
         """A limit in lines is exact, but libghostty meets it by unmapping pages, and faulting in new ones takes
         most of a flood's time. A limit in bytes reuses them, and serves while rows are not heavily styled."""
         self._is_flooding, cols = flooding, self.size[0]
-        rows = self.scrollback_lines + (2 * _CELLS_IN_A_PAGE // cols if self.scrollback_lines else 0)
+        rows = with_slack(self.scrollback_lines, cols)
         most_bytes = max(_MOST_BYTES, self.scrollback_lines * _MOST_BYTES // 10_000)
         if flooding:
             most_bytes = min(most_bytes, 2 * (rows + self.size[1]) * (cols + 1) * _BYTES_IN_A_CELL)
