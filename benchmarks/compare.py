@@ -1,19 +1,23 @@
 """dpty beside tmux, GNU screen, zellij and dtach, on the same work, interleaved in one run.
 
-Usage: python benchmarks/compare.py [--rounds N] [--peers tmux,dtach] [--baseline DPTY] [PART...]
-The parts are echo, interrupt, throughput, versions, commands and logs; the default is all of them.
+Usage: python benchmarks/compare.py [--rounds N] [--peers tmux,dtach] [--baseline DPTY] [--only PATTERN] [PART...]
+The parts are echo, interrupt, throughput, versions, commands, attaching and logs; the default is all of them.
+PATTERN picks rows of echo and throughput by their labels, as in --only 'Redraws, attached'.
 DPTY is the command of another installation, such as the last release, to race as well.
 Peers that are not on PATH are left out. Run it on an otherwise idle machine.
 """
 
 import argparse
+import itertools
 import json
 import os
 import random
+import re
 import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 from statistics import median, quantiles
 
 import psutil
@@ -83,14 +87,20 @@ def summary(results, scale=1, statistic=median):
     return {peer: statistic(values) * scale for peer, values in results.items()}
 
 
+def p99(values):
+    return quantiles(values, n=100)[98]
+
+
 def echo(rig, options):
     """After a pause every process on the way must first wake up, which no multiplexer can avoid."""
-    for pace, pause in (("back to back", 0), ("5 ms apart", 0.005)):
+    for pace, pause, keys in (("back to back", 0, 5000), ("5 ms apart", 0.005, 600)):
+        if not re.search(options.only, f"Echo, keys {pace}"):
+            continue
 
-        def measure(peer, pause=pause):
+        def measure(peer, pause=pause, keys=keys):
             times = []
             with opened(rig, peer, "stty raw -echo; exec cat") as terminal:
-                for count in range(50 if peer == "zellij" else 400):
+                for count in range(50 if peer == "zellij" else keys):
                     key = b"#%&_"[count % 4 :][:1]  # characters that are in no escape sequence
                     began = time.perf_counter()
                     terminal.type(key)
@@ -102,7 +112,7 @@ def echo(rig, options):
 
         results = interleaved(rig, options, measure)
         yield row(f"Echo, keys {pace}, median (µs)", summary(results, 1e6), 0)
-        yield row(f"Echo, keys {pace}, p99 (µs)", summary(results, 1e6, lambda values: quantiles(values, n=100)[98]), 0)
+        yield row(f"Echo, keys {pace}, p99 (µs)", summary(results, 1e6, p99), 0)
 
 
 def interrupt(rig, options):
@@ -123,36 +133,53 @@ def interrupt(rig, options):
     yield row("Ctrl-C to prompt in a flood (ms)", summary(interleaved(rig, options, measure), 1e3), 2)
 
 
+def cpu_seconds(rig, peer):
+    """Of the multiplexer's own processes, once its screen is up to date."""
+    if command := {"dpty": DPTY, "baseline": rig.baseline}.get(peer):
+        rig.run(command, "screen", next((rig.root / "state/keepers").iterdir()).name)
+    ours = [process for process in rig.processes() if process.name() not in ("cat", "sleep")]
+    tasks = (task for process in ours for task in Path(f"/proc/{process.pid}/task").iterdir())
+    return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
+
+
+def attached(rig, peer, sample):
+    """The seconds that a flood takes, and the CPU seconds."""
+    with opened(rig, peer, f"read go; cat {sample}; echo; echo @@@; exec sleep 600") as terminal:
+        used, began = cpu_seconds(rig, peer), time.perf_counter()
+        terminal.type(b"\r")
+        return terminal.expect(b"@@@") - began, cpu_seconds(rig, peer) - used
+
+
+def detached(rig, peer, sample):
+    go, done = rig.root / rig.name(), rig.root / rig.name()
+    os.mkfifo(go)
+    os.mkfifo(done)
+    command = f"read go < {go}; cat {sample}; echo > {done}; exec sleep 600"
+    rig.run(*start(rig, peer, command, attached=False), stdout=subprocess.DEVNULL)
+    time.sleep(1.5 if peer == "zellij" else 0.2)
+    used = cpu_seconds(rig, peer)
+    go.write_text("\n")
+    began = time.perf_counter()
+    done.read_text()
+    return time.perf_counter() - began, cpu_seconds(rig, peer) - used
+
+
 def throughput(rig, options):
+    costs = []
     for kind, size in [*((kind, BURST) for kind in KINDS), ("redraws", SUSTAINED)]:
+        labels = {flood: f"{kind.capitalize()}, {flood.__name__}, {size // 10**6} MB" for flood in (attached, detached)}
+        if not (wanted := [flood for flood, label in labels.items() if re.search(options.only, label)]):
+            continue
         sample = rig.sample(kind, size)
         megabytes = sample.stat().st_size / 1e6
-
-        def attached(peer, sample=sample, megabytes=megabytes):
-            with opened(rig, peer, f"read go; cat {sample}; echo; echo @@@; sleep 600") as terminal:
-                began = time.perf_counter()
-                terminal.type(b"\r")
-                return [megabytes / (terminal.expect(b"@@@") - began)]
-
-        def detached(peer, sample=sample, megabytes=megabytes):
-            go, done = rig.root / rig.name(), rig.root / rig.name()
-            os.mkfifo(go)
-            os.mkfifo(done)
-            command = f"read go < {go}; cat {sample}; echo > {done}; sleep 600"
-            rig.run(*start(rig, peer, command, attached=False), stdout=subprocess.DEVNULL)
-            time.sleep(0.5)
-            go.write_text("\n")
-            began = time.perf_counter()
-            done.read_text()
-            return [megabytes / (time.perf_counter() - began)]
-
-        for measure in (attached, detached) if size == BURST else (attached,):
-            yield row(
-                f"{kind.capitalize()}, {measure.__name__}, {size // 10**6} MB (MB/s)",
-                summary(interleaved(rig, options, measure)),
-                1,
-            )
+        for flood in wanted:
+            results = interleaved(rig, options, lambda peer: [flood(rig, peer, sample)])  # noqa: B023
+            speeds = {peer: [megabytes / seconds for seconds, _ in runs] for peer, runs in results.items()}
+            yield row(f"{labels[flood]} (MB/s)", summary(speeds), 1)
+            used = {peer: [cpu for _, cpu in runs] for peer, runs in results.items()}
+            costs.append(row(f"{labels[flood]} (CPU seconds per GB)", summary(used, 1000 / megabytes), 1))
         sample.unlink()
+    yield from costs
 
 
 def versions(rig, options):
@@ -194,23 +221,12 @@ def filled(rig, kind, size):
 
 
 def commands(rig, options):
-    full, shell = filled(rig, "coloured logs", 80_000_000), rig.dpty("new", "-d", "-n", "shell")
+    shell = rig.dpty("new", "-d", "-n", "shell")
     crowd = Rig()
     for _ in range(100):
         crowd.dpty("new", "-d", "cat")
     rig.env["DPTY_SESSION"] = shell
     hook = json.dumps({"hook_event_name": "PermissionRequest", "session_id": "abc"}).encode()
-
-    def attach():
-        time.sleep(1.2)  # as after a real absence, the scrollback is compressed
-        with Terminal(rig, ["env", "-u", "DPTY_SESSION", DPTY, "attach", full]) as terminal:
-            return terminal.expect(b"@@@") - terminal.began
-
-    def click_on_a_terminal():
-        time.sleep(1.2)
-        with Terminal(rig, ["env", sys.executable, "-c", "import click; print('@@@')"]) as terminal:
-            terminal.process.wait()
-            return time.perf_counter() - terminal.began
 
     measures = {
         '`python -c "import click"`': lambda: rig.timed(sys.executable, "-c", "import click"),
@@ -221,23 +237,50 @@ def commands(rig, options):
         "`ls` with 100 sessions": lambda: crowd.timed(DPTY, "ls"),
         "`new -d`": lambda: rig.timed(DPTY, "new", "-d", "cat"),
     }
-    cold = {
-        "The same after a pause, on a terminal": click_on_a_terminal,
-        "`attach` to last line, full scrollback and journal": attach,
-    }
     with crowd:
         time.sleep(3)
-        for group, repeats in ((measures, 6), (cold, 2)):
-            times = {label: [] for label in group}
-            for _ in range(repeats * options.rounds):
-                for label, measure in random.sample([*group.items()], len(group)):
-                    times[label].append(measure())
-            unit = median(next(iter(times.values())))
-            yield from (
-                [label, f"{median(values) * 1e3:.1f} ms", f"{median(values) / unit:.2f}×"]
-                for label, values in times.items()
-            )
+        yield from beside_the_first(measures, 6 * options.rounds)
     del rig.env["DPTY_SESSION"]
+
+
+def beside_the_first(measures, repeats, prepare=lambda: None):
+    times = {label: [] for label in measures}
+    for _ in range(repeats):
+        prepare()
+        for label, measure in random.sample([*measures.items()], len(measures)):
+            times[label].append(measure())
+    unit = median(next(iter(times.values())))
+    for label, values in times.items():
+        yield [label, f"{median(values) * 1e3:.1f} ms", f"{median(values) / unit:.2f}×"]
+
+
+def attaching(rig, options):
+    """To sessions with a full scrollback, from a terminal that has seen none of it."""
+    same, newer, resized = (filled(rig, "coloured logs", 8_000_000) for _ in range(3))
+    other_sizes = itertools.cycle([(100, 30), (150, 50)])
+
+    def stay_away():
+        rig.dpty("send", newer, "news")
+        time.sleep(1.2)  # as in a real absence, the scrollback is compressed
+
+    def shown(*argv, size=SIZE):
+        time.sleep(0.15)
+        with Terminal(rig, argv, size) as terminal:
+            return terminal.expect(b"@@@") - terminal.began
+
+    def click():
+        time.sleep(0.15)
+        with Terminal(rig, [sys.executable, "-c", "import click"]) as terminal:
+            terminal.process.wait()
+            return time.perf_counter() - terminal.began
+
+    measures = {
+        "`import click` on a terminal": click,
+        "`attach` to last line, full scrollback": lambda: shown(DPTY, "attach", same),
+        "The same after new output": lambda: shown(DPTY, "attach", newer),
+        "The same at another size": lambda: shown(DPTY, "attach", resized, size=next(other_sizes)),
+    }
+    yield from beside_the_first(measures, 3 * options.rounds, stay_away)
 
 
 def logs(rig, options):
@@ -270,12 +313,13 @@ def logs(rig, options):
 
 
 def main():
-    races, solos = [echo, interrupt, throughput, versions], [commands, logs]
+    races, solos = [echo, interrupt, throughput, versions], [commands, attaching, logs]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=[part.__name__ for part in races + solos])
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--peers", default="tmux,screen,zellij,dtach")
     parser.add_argument("--baseline")
+    parser.add_argument("--only", default="")
     options = parser.parse_args()
     options.peers = ["dpty", *(peer for peer in options.peers.split(",") if peer == "none" or shutil.which(peer))]
     options.peers[1:1] = ["baseline"] if options.baseline else []

@@ -164,21 +164,26 @@ class Terminal(contextlib.AbstractContextManager):
     def type(self, data):
         os.write(self.fd, data)
 
-    def expect(self, mark, timeout=120):
+    def expect(self, mark, timeout=120, *, answering=False):
         """The time at which `mark` arrived."""
         tail, deadline = b"", time.monotonic() + timeout
         while mark not in tail:
             if not select.select([self.fd], [], [], max(0, deadline - time.monotonic()))[0]:
                 raise TimeoutError(f"no {mark} after {tail[-300:]}")
-            tail = tail[-64:] + os.read(self.fd, 1 << 16)
+            tail = tail[-64:] + (data := os.read(self.fd, 1 << 16))
+            if answering:
+                self._answer(data)
         return time.perf_counter()
 
     def drain(self, seconds):
         deadline = time.monotonic() + seconds
         while (left := deadline - time.monotonic()) > 0:
-            data = os.read(self.fd, 1 << 16) if select.select([self.fd], [], [], left)[0] else b""
-            for question in re.findall(b"|".join(map(re.escape, ANSWERS)), data):  # in order, as a terminal does
-                self.type(ANSWERS[question])
+            if select.select([self.fd], [], [], left)[0]:
+                self._answer(os.read(self.fd, 1 << 16))
+
+    def _answer(self, data):
+        for question in re.findall(b"|".join(map(re.escape, ANSWERS)), data):  # in order, as a terminal does
+            self.type(ANSWERS[question])
 
 
 def print_table(heading, rows):
