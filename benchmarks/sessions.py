@@ -25,7 +25,9 @@ from tests.support.sandbox import Sandbox
 PEERS = ("dpty", "tmux")
 TURNS = 2  # each peer has this many, in turn
 KEYS_IN_A_LINE = 20
-LETTERS = (chr(code).encode() for code in itertools.cycle(range(0x4E00, 0x9F00)))  # so that no repaint passes for an echo
+LETTERS = (
+    chr(code).encode() for code in itertools.cycle(range(0x4E00, 0x9F00))
+)  # so that no repaint passes for an echo
 
 
 def type_keys(terminal, count, end_of_line, *, pause=0.005):
@@ -87,7 +89,7 @@ def shell(rig, peer, keys):
 
 
 def disk(rig, peer, keys):
-    """Every thread of the keeper's but the relay's waits 50 ms for a write and 500 ms for a sync. tmux writes nothing."""
+    """The keeper's workers wait 50 ms for each write and 500 ms for each sync. tmux writes nothing."""
     (rig.root / ".bashrc").write_text("PS1='ready$ '\n")
     with attached(rig, peer, ["bash"], b"ready") as terminal, contextlib.ExitStack() as stack:
         terminal.type(b":\r")

@@ -2,9 +2,9 @@
 
     shown to the model | skimmed | unread | the journal's end
 
-Skimmed output has been scanned and holds no query. When there is enough of it, or the model is needed, the model is shown
-only the part that still counts (see `screen/skim.py`). Unread output has not even been scanned. There is some only
-while a terminal is attached, since that answers the program's queries.
+Skimmed output has been scanned and holds no query. When there is enough of it, or the model is needed, the model is
+shown only the part that still counts (see `screen/skim.py`). Unread output has not even been scanned. There is some
+only while a terminal is attached, since that answers the program's queries.
 
 Both are read back from the journal, which must still hold them. So together they never exceed two thirds of its
 capacity, and there is none under a cap so small that one batch could push unseen bytes out.

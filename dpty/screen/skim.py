@@ -1,8 +1,8 @@
 """Finding the part of a flood that the rest of it wipes out, so that the model need never be shown that part. No I/O.
 
-Only plain drawing is skimmed: text, colours, cursor moves and erases. All that it can leave behind is cells, the cursor,
-the pen and a few switches. The pen and the switches are carried over the gap. For the cells and the cursor there are
-two proofs, and without one nothing is skipped.
+Only plain drawing is skimmed: text, colours, cursor moves and erases. All that it can leave behind is cells, the
+cursor, the pen and a few switches. The pen and the switches are carried over the gap. For the cells and the cursor
+there are two proofs, and without one nothing is skipped.
 
 - Scrolled away: the tail moves down by more lines than the screen and its scrollback hold.
 - Drawn over: a copy of the screen is given all but the tail in one odd colour, which is several times quicker than in
