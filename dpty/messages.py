@@ -209,6 +209,7 @@ class Send(Request[Done]):
     keys: tuple[str, ...] = ()
     quiet: bool = False  # reply only to refuse
     serial: int = 0  # numbers a pipe client's lines, so that it can send them again to the next keeper
+    alone: bool = False  # refuse rather than submit anything that someone else has typed
 
 
 class Run(Request[Given]):

@@ -95,6 +95,7 @@ class Agent:
     server_words = ""  # any of these arguments makes it speak a JSON-lines protocol
     title_signs: tuple[tuple[str, str], ...] = ()  # (pattern, activity); the first match wins
     screen_signs: tuple[tuple[str, str], ...] = ()  # likewise, for a dialog that Enter would answer
+    input_box = ""  # a pattern for it on the screen, whose group is what it holds; the last match counts
     answers_dialogs = False  # it has a `dialog` method, checked against the real CLI
     is_tied_to_directory = False  # it finds a conversation only from where that began
     says_idle_early = False  # so a first prompt must also wait for its screen to settle
@@ -264,6 +265,11 @@ class Agent:
         """A sign must end the screen, so that a conversation which only quotes a dialog is not taken for one."""
         bottom = "\n".join([line for line in screen.split("\n") if line.strip(" │┃")][-_DIALOG_ROWS:])
         return next((activity for sign, activity in self.screen_signs if re.search(rf"{sign}\Z", bottom)), None)
+
+    def input_text(self, screen: str) -> str | None:
+        """What is waiting to be submitted, or None if its input box is not to be seen. See `hints.blanked`."""
+        found = re.findall(self.input_box, f"{screen}\n", re.MULTILINE) if self.input_box else []
+        return " ".join(re.sub("[│┃]", " ", found[-1]).split()) if found else None
 
     def dialog(self, screen: str) -> Dialog | None:
         """The permission dialog on this screen, if all of it shows and it is known to be safe to answer."""

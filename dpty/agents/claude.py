@@ -67,6 +67,7 @@ class Claude(Agent):
     start_flag = "--session-id"
     title_signs = (("^[◐◑◒◓⠀-⣿]", "working"),)  # ✳ shows both when idle and when waiting
     screen_signs = ((r"[Ee]nter to (confirm|select|continue|resume)\b.*(\n.*(cancel|close))?", "waiting"),)
+    input_box = r"^─{20}.*\n(?:❯|(?=!))((?:.*\n)*?)─{20}"  # with ! for a prompt, it takes a shell command
     answers_dialogs = True
     enter_delay = 0.1
 

@@ -56,6 +56,7 @@ class Codex(Agent):
         (r"enter (to )?(confirm|select|continue)\b.*", "waiting"),
         (r"(r retry +f fork|enter resume +\S+ archive).*(\n.*)?", "waiting"),
     )
+    input_box = r"^(?:›|(?=!))((?:.*\n)(?:(?![›!]).*\n)*)\n(?: .*\n)+\n*\Z"  # an empty row, then its status rows
     answers_dialogs = True
     enter_delay = 0.1
 

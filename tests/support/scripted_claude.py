@@ -1,6 +1,7 @@
 """Stands in for claude: it takes pasted prompts, reports its state, and writes claude's records.
 
 It answers WORD with `heard:WORD`, except for the prompts that `answer` names. While a file `hold` exists it works on.
+It shows an input box, unless there is a file `boxless`.
 """
 
 import json
@@ -61,9 +62,13 @@ if __name__ == "__main__":
         typed += re.sub(r"\033\[20[01]~", "", data.decode())
         if typed == "sticky\r":  # it takes the first Enter for part of the paste
             typed = "sticky\n"
-            os.write(1, "❯ sticky\r\n".encode())
+        elif "\x15" in typed:  # Ctrl-U
+            typed = typed.rpartition("\x15")[2]
         elif typed.endswith("\r"):
             report("working")
             answer(typed.strip())
             report("idle")
             typed = ""
+        if not Path("boxless").exists():
+            shown = typed.replace("\n", "") or "\033[2mTry this\033[m"
+            os.write(1, f"\0337\033[20H\033[J{'─' * 40}\r\n❯ {shown[:70]}\r\n{'─' * 40}\0338".encode())
