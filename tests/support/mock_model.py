@@ -6,7 +6,7 @@ the last message: `say:WORD` is answered with `heard:WORD`; `touch:NAME` asks to
 FOLDER/NAME, and `write:NAME` asks claude to write that text to NAME.txt. `recite:NAME` is answered with that
 text, `narrate:NAME` is `touch` with a remark first, and `fail:WORD` gets an error. `call:NAME` makes the call in
 FOLDER/NAME, which holds the JSON `[tool, arguments]`, and then for codex the tool's namespace. FOLDER/tools
-holds the tools that were last offered.
+holds the tools that were last offered. While FOLDER/paced exists, text comes a few words at a time, as from a real model.
 """
 
 import json
@@ -55,7 +55,8 @@ def decide(body):
 
 def pieces(text):
     """A long text is streamed."""
-    return [text[at : at + 8000] for at in range(0, len(text or ""), 8000)]
+    size = 12 if (FOLDER / "paced").exists() else 8000
+    return [text[at : at + size] for at in range(0, len(text or ""), size)]
 
 
 def tokens(call):
@@ -103,7 +104,7 @@ def responses(text, call, key):
         "role": "assistant",
         "content": [{"type": "output_text", "text": text}],
     }
-    items = [item] if text else []
+    items, deltas = [item] if text else [], pieces(text) if (FOLDER / "paced").exists() else []
     if call:
         items += [
             {"type": "function_call", "call_id": f"call_{key}", "name": call[0], "arguments": json.dumps(call[1])}
@@ -112,6 +113,8 @@ def responses(text, call, key):
     usage = {"input_tokens": tokens(call), "output_tokens": 1, "total_tokens": tokens(call) + 1}
     return [
         {"type": "response.created", "response": {"id": key}},
+        *([{"type": "response.output_item.added", "item": item | {"content": []}}] if deltas else []),
+        *({"type": "response.output_text.delta", "item_id": item["id"], "delta": delta} for delta in deltas),
         *({"type": "response.output_item.done", "item": item} for item in items),
         {"type": "response.completed", "response": {"id": key, "usage": usage}},
     ]
@@ -163,7 +166,10 @@ class Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Type", kind)
         self.send_header("Content-Length", str(len(text.encode())))
         self.end_headers()
-        self.wfile.write(text.encode())
+        is_paced = (FOLDER / "paced").exists()
+        for event in re.split(r"(?<=\n\n)", text) if is_paced else [text]:
+            self.wfile.write(event.encode())
+            time.sleep(0.02 * is_paced)
 
     def log_message(self, *_):
         pass
