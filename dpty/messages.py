@@ -158,6 +158,7 @@ class Attach(Request[Farewell]):
     traits: dict[str, Any] | None = None  # these two are from its last `Farewell`
     asked_at: float | None = None
     rejoins: bool = False  # nobody asked for this attach: it replaces nobody, and draws over what is on the screen
+    output: str | None = None  # a FIFO that leads to a remote terminal, to write to instead
 
 
 class Switch(Request[Done]):
