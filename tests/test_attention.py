@@ -183,7 +183,7 @@ def test_continue_prompt_goes_once_to_those_that_were_cut_off(dpty):
     assert dpty("resume", "--all").count("interrupted") == 1
     dpty.replace_keeper(cut)
     dpty.wait(cut, "--activity", "idle")
-    dpty.reach(cut, attention="done")
+    assert dpty.info(cut)["attention"] != "interrupted" and prompts(dpty, cut) == ["long", "go on"]
     dpty.replace_keeper(cut)
     dpty.power_cut()
     dpty("resume", "--all")

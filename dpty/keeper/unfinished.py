@@ -47,7 +47,7 @@ class Unfinished:
     ) -> None:
         """Without a `memo`, this is the first keeper since the session last ended."""
         self._loop, self._ledger, self._life, self._mode, self._course = loop, ledger, life, mode, course
-        self._on_change, self._is_offering = on_change, False
+        self._on_change, self._is_offering, self._has_continued = on_change, False, False
         self._is_saved = ledger.files.has_unfinished_turn()
         memo = {"cut_off_at": time.monotonic() if self._is_saved else None} if memo is None else memo
         self._began_at: float | None = memo.get("began_at")  # of the turn under way
@@ -62,7 +62,8 @@ class Unfinished:
 
     def review(self) -> str | None:
         """What has just become of a turn: it has `begun`, or is `done` or `interrupted`."""
-        news = self._follow_turn()
+        # The turn that continue_prompt starts may be over before the next look, or pass between two keepers.
+        news, self._has_continued = self._follow_turn() or ("begun" if self._has_continued else None), False
         if self._cut_off_at is not None and not self._is_offering:
             self._follow_return(self._cut_off_at)
         self._mode.activity.is_owed_prompt = self._cut_off_at is not None and bool(self._prompt)
@@ -124,6 +125,7 @@ class Unfinished:
         try:
             if await self._send():
                 self._cut_off_at, self._typed_to, self._in_a_row = None, None, self._in_a_row + 1
+                self._has_continued = True
                 self._ledger.event("continued", "continue_prompt was sent, since the last turn was cut off")
         except (Conflict, Ended):
             pass  # a dialog came up, or the agent went again, so it is still owed
