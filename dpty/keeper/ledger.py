@@ -52,6 +52,7 @@ class Ledger:
         self.environment, self.typed_environment = charter.environment, charter.typed_environment
         self.token, self._lock = os.fsencode(charter.token), found.held["lock"]
         self._status = self.found_status = self.files.stored_status()  # as the launcher or the last keeper left it
+        self._passed_over: Status | None = None  # for a later one that is still in the queue
         self._saved_record = self.files.folder.read(state.RECORD)
         self.problems: dict[str, str] = {}
         self.follows_crash = crash_log.begin(self.files.folder)
@@ -111,7 +112,9 @@ class Ledger:
             self.change(self._record)
 
         def save() -> None:
-            if sync or status is self._status:  # or a slow disk would fall ever further behind
+            is_due = sync or status is self._status  # or a slow disk would fall ever further behind
+            self._passed_over = None if is_due else status
+            if is_due:
                 self.files.save_status(status, sync=sync)
 
         self.attempt("status", "cannot save the status", save)
@@ -123,7 +126,7 @@ class Ledger:
     def saved(self) -> Future[None]:
         """Done once every write asked for so far has been tried."""
         if self._disk.unfinished:
-            return self._disk.run(lambda: None)
+            return self._disk.run(self._save_passed_over)
         already: Future[None] = Future(self._loop)
         already.set(None)
         return already
@@ -178,6 +181,12 @@ class Ledger:
             files.save_status(self._status)
         if not folder.stat(state.RECORD):
             files.save_record(self._record)
+
+    def _save_passed_over(self) -> None:
+        """Whoever awaits `saved` is about to tell a client that may read it. The later one will report any problem."""
+        if status := self._passed_over:
+            self._passed_over = None
+            problem_with("cannot save the status", lambda: self.files.save_status(status))
 
     def _remember(self) -> None:
         charter = Charter(
