@@ -85,7 +85,7 @@ def test_a_bug_in_serving_a_request_is_told_apart_from_a_bad_request(dpty):
 
 def test_a_bug_in_a_command_is_one_line_and_a_traceback(dpty):
     line = "    if context.invoked_subcommand:"
-    said = dpty.error("ls", env=with_a_bug(dpty, "cli.py", line, "        {}['a planted bug']"))
+    said = dpty.error("requests", env=with_a_bug(dpty, "cli.py", line, "        {}['a planted bug']"))
     log = Path(dpty.env["DPTY_HOME"], "crash.log")
     assert str(log) in said and "in cli" in log.read_text() and str(log) in dpty("doctor")
 

@@ -82,8 +82,9 @@ def test_sessions_outlive_a_logout_and_the_unit_and_return_at_boot(dpty, manager
     manager.shut_down()
     assert dpty.info(session)["status"] == "lost"
     manager.boot()
-    keeper = until(lambda: dpty.reach(session, status="running", cwd="/tmp")["keeper_pid"])
-    assert f"/dpty-{session}-" in cgroup_of(keeper) == cgroup_of(dpty.info(session)["holder_pid"])
+    back = until(lambda: (info := dpty.reach(session, status="running", cwd="/tmp"))["pid"] and info)
+    keeper = back["keeper_pid"]
+    assert f"/dpty-{session}-" in cgroup_of(keeper) == cgroup_of(back["holder_pid"])
     manager("restart", "dpty")
     manager("stop", "dpty")
     assert [info["keeper_pid"] for info in dpty.sessions()] == [keeper, None]
