@@ -7,7 +7,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from dpty.api.launcher import KeeperDied, Launcher, order_for
+from dpty.api.launcher import KeeperDied, for_new_session, order_for
 from dpty.errors import Conflict, InvalidInput, LaunchFailed, NotFound, StorageError
 from dpty.store import claim, config, events, login, state
 from dpty.store.record import Record, Status
@@ -32,8 +32,7 @@ def create(
     rm: bool,
     await_terminal: bool,
 ) -> SessionFiles:
-    session_id = os.urandom(4).hex()
-    with Launcher(session_id, pipe=pipe) as launcher:
+    with for_new_session(pipe=pipe) as launcher:
         from dpty.api import defaults, preflight, runaway
 
         settings, environment = config.load(), defaults.environment(env)
@@ -43,7 +42,7 @@ def create(
         kind = defaults.kind(argv, locate(argv, directory, environment), pipe)
         created_at = events.timestamp(time.time())
         record = Record(
-            id=session_id,
+            id=launcher.session_id,
             name="",
             kind=kind,
             command=argv,
@@ -65,7 +64,7 @@ def create(
             if not _free_name(home, record.name):
                 raise
             record, guard, lock = _register(home, record, environment, env, size)
-        files = SessionFiles(home, session_id)
+        files = SessionFiles(home, record.id)
         with guard:
             try:
                 launcher.run(replace(order_for(files, record, settings, size), await_terminal=await_terminal), lock)

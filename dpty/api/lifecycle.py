@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dpty import agents, limits, messages
 from dpty.api import defaults, preflight, stopping
 from dpty.api.connection import Gone, ask_to_reload, connect, connect_to_running
-from dpty.api.launcher import KeeperDied, Launcher, order_for
+from dpty.api.launcher import KeeperDied, Launcher, Nursery, order_for
 from dpty.errors import Conflict, Ended, LaunchFailed, StorageError
 from dpty.store import claim, config, events, login, state, visit
 from dpty.store.record import Record, Status
@@ -38,6 +38,7 @@ def resume(
     only_if_lost: bool = False,
     unattended: bool = False,
     size: Size | None = None,
+    nursery: Nursery | None = None,
 ) -> bool:
     """True if a program was started. With `size`, the keeper expects a terminal of that size to attach.
 
@@ -67,6 +68,7 @@ def resume(
             directory=directory or (old.cwd if unattended and not os.path.isdir(old.cwd) else None),
             extra=extra,
             size=size,
+            nursery=nursery,
         )
     return True
 
@@ -124,13 +126,14 @@ def _run_again(
     directory: str | None,
     extra: dict[str, str],
     size: Size | None,
+    nursery: Nursery | None = None,
 ) -> None:
     """Call with the session's lock held."""
     visit.adopt_login()
     old, settings = files.record(), config.load()
     env = files.environment() | extra
     preflight.check_relaunch(_changed(old, argv, directory, env, settings), env, settings)  # or we stop it for nothing
-    with Launcher(files.id, pipe=old.pipe) as launcher:
+    with Launcher(files.id, pipe=old.pipe, shared=nursery) as launcher:
         was_lost = files.status().state == "lost"
         stop()
         ended = files.status()

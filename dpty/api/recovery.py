@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
 from dpty.api import defaults, history, lifecycle
+from dpty.api.launcher import Nursery, shared_nursery
 from dpty.api.results import SessionInfo, describe
 from dpty.errors import DptyError, NotFound
 from dpty.store import config
@@ -22,10 +23,9 @@ def resume_all(home: str, lost: list[SessionInfo], keep_trying: float) -> Iterat
     deadline, pause, settings = time.monotonic() + keep_trying, _FIRST_PAUSE, config.load()
     latest: dict[str, str] = {}
     while True:
-        with ThreadPoolExecutor(_AT_ONCE) as pool:
-            for done in as_completed([pool.submit(_bring_back, home, info, settings) for info in lost]):
-                info, latest[info.id], _ = done.result()
-                yield done.result()
+        for outcome in _bring_back_each(home, lost, settings):
+            info, latest[info.id], _ = outcome
+            yield outcome
         watched = [each for each, outcome in latest.items() if outcome != "skipped"]
         if not (watched and keep_trying):
             return
@@ -45,14 +45,25 @@ def reason_to_skip(files: SessionFiles, settings: config.Config) -> str | None:
     return None
 
 
-def _bring_back(home: str, info: SessionInfo, settings: config.Config) -> Outcome:
+def _bring_back_each(home: str, lost: list[SessionInfo], settings: config.Config) -> Iterator[Outcome]:
+    nursery = shared_nursery() if len(lost) > 1 else None
+    try:
+        with ThreadPoolExecutor(_AT_ONCE) as pool:
+            for done in as_completed([pool.submit(_bring_back, home, info, settings, nursery) for info in lost]):
+                yield done.result()
+    finally:
+        if nursery:
+            nursery.close()
+
+
+def _bring_back(home: str, info: SessionInfo, settings: config.Config, nursery: Nursery | None) -> Outcome:
     try:
         files = SessionFiles(home, info.id)
         if reason := reason_to_skip(files, settings):
             return info, "skipped", reason
         was_cut_off = files.has_unfinished_turn() or info.attention == "interrupted"
         command = None if info.in_shell else history.interrupted(files)
-        lifecycle.resume(files, only_if_lost=True, unattended=True)
+        lifecycle.resume(files, only_if_lost=True, unattended=True, nursery=nursery)
         now = describe(home, info.id)
         was_running = command and f"it was running `{command}`, which Up recalls"
         remarks = ("interrupted mid-turn" if was_cut_off else None, now.notice, was_running)

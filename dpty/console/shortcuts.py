@@ -51,3 +51,7 @@ def _prepare(words: list[str]) -> None:
         from dpty.api.connection import rouse
 
         rouse(state.default_home(), words[-1])
+    elif words[:1] == ["new"] and {"--pipe", "--help"}.isdisjoint(words):
+        from dpty.api import launcher
+
+        launcher.start_ahead()

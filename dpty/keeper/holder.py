@@ -7,11 +7,11 @@ is needed, it starts one and hands all that over. While there is one, it touches
 
 import _signal  # type: ignore[import-not-found]  # `signal` would bring in `enum`, and half a megabyte
 import _socket
-import os
+import posix  # what `os` wraps, at 170 kB less
 import time
 from select import select
 
-from dpty.keeper import channel
+from dpty.system import channel
 from dpty.system.deletion import DeletionWatch
 from dpty.system.title import set_title
 
@@ -25,7 +25,7 @@ _LAST_SECONDS = 30.0  # for the program, at a shutdown that no keeper can attend
 
 
 class Holder:
-    def __init__(self, keeper: _socket.socket) -> None:
+    def __init__(self, keeper: _socket.socket, pid: int) -> None:
         self.held: dict[str, int] = {}
         self.memos: dict[str, bytes] = {}
         self.command: list[bytes] = []  # how to start a keeper: its environment, an empty word, its arguments
@@ -39,12 +39,12 @@ class Holder:
         self.failures, self.not_before, self.ending_at = 0, 0.0, 0.0
         self.alarm: float | None = None  # when the last keeper asked to be followed
         self.deletions: DeletionWatch | None = None
-        self.signals, wake = os.pipe()
-        os.set_blocking(wake, False)
+        self.signals, wake = posix.pipe()
+        posix.set_blocking(wake, False)
         _signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         for number in (*_ENDING, _signal.SIGCHLD, _signal.SIGIO, _signal.SIGUSR1):
             _signal.signal(number, lambda *_: None)
-        self.meet(keeper, os.getppid())
+        self.meet(keeper, pid)
 
     def run(self) -> None:
         while True:
@@ -58,7 +58,7 @@ class Holder:
     def is_over(self) -> bool:
         """Only if no keeper will start. Otherwise a keeper says when."""
         is_given_up = self.ending_at and time.monotonic() > self.ending_at + _LAST_SECONDS
-        is_unwanted = self.ending_at or not os.fstat(self.held["folder"]).st_nlink
+        is_unwanted = self.ending_at or not posix.fstat(self.held["folder"]).st_nlink
         return self.failures > _FREE_FAILURES and bool(is_given_up or (is_unwanted and self.status is not None))
 
     # With a keeper
@@ -74,7 +74,7 @@ class Holder:
             try:
                 message, fds = channel.receive(keeper)
             except TimeoutError:
-                return os.kill(self.keeper_pid, _signal.SIGKILL)
+                return posix.kill(self.keeper_pid, _signal.SIGKILL)
             except OSError:
                 return self.part_with(keeper)
             self.pings = 0
@@ -85,7 +85,7 @@ class Holder:
             self.pings += 1
             self.tell("ping")
         else:
-            os.kill(self.keeper_pid, _signal.SIGKILL)  # its end of the channel is open, so the pid is still its own
+            posix.kill(self.keeper_pid, _signal.SIGKILL)  # its end of the channel is open, so the pid is still its own
         return None
 
     def tell(self, *message: object, fds: tuple[int, ...] = ()) -> None:
@@ -93,7 +93,7 @@ class Holder:
             if self.keeper:
                 channel.send(self.keeper, message, fds)
         except TimeoutError:
-            os.kill(self.keeper_pid, _signal.SIGKILL)
+            posix.kill(self.keeper_pid, _signal.SIGKILL)
         except OSError:
             pass  # reading will show that it has gone
 
@@ -101,8 +101,8 @@ class Holder:
         keeper.close()
         self.keeper, now = None, time.monotonic()
         try:
-            was_killed = os.waitpid(self.keeper_pid, 0)[1] == _signal.SIGKILL
-        except ChildProcessError:  # the first keeper is our parent
+            was_killed = posix.waitpid(self.keeper_pid, 0)[1] == _signal.SIGKILL
+        except ChildProcessError:  # the first keeper is no child of ours
             was_killed = False
         is_its_fault = not (self.has_left or was_killed or now > self.met_at + _HEALTHY_SECONDS)
         self.failures = self.failures + 1 if is_its_fault or not self.is_ready else 0
@@ -116,11 +116,11 @@ class Holder:
 
     def on_hold(self, fds: list[int], names: list[str], released: list[str]) -> None:
         for name in {*released} & self.held.keys():
-            os.close(self.held.pop(name))
+            posix.close(self.held.pop(name))
         for name, fd in zip(names, fds, strict=True):
             if name in self.held:  # under the same number, which may be in a path below /proc
-                os.dup2(fd, self.held[name], inheritable=False)
-                os.close(fd)
+                posix.dup2(fd, self.held[name], inheritable=False)
+                posix.close(fd)
             else:
                 self.held[name] = fd
 
@@ -141,59 +141,59 @@ class Holder:
         self.has_left, self.alarm = True, None if seconds is None else time.monotonic() + seconds
 
     def on_end(self, _fds: list[int]) -> None:
-        os._exit(0)
+        posix._exit(0)
 
     def on_spawn(
         self, fds: list[int], path: bytes, argv: list[bytes], env: dict[bytes, bytes], cwd: bytes, mask: int | None
     ) -> None:
         """The child tells the keeper its pid through `gate`, waits to be noted, and says why if it cannot go on."""
         *streams, gate = fds
-        holder = os.getpid()
+        holder = posix.getpid()
         try:
-            pid = os.fork()
+            pid = posix.fork()
         except OSError:
             pid = -1  # the keeper finds the gate closed
         if pid == 0:
             try:
                 _signal.set_wakeup_fd(-1)
-                os.setsid()
+                posix.setsid()
                 if self.keeper:
                     self.keeper.close()
                 try:
-                    os.write(gate, b"%10d" % os.getpid())
-                    is_noted = bool(os.read(gate, 1))
+                    posix.write(gate, b"%10d" % posix.getpid())
+                    is_noted = bool(posix.read(gate, 1))
                 except OSError:
                     is_noted = False
-                if is_noted or os.getppid() == holder:  # either way, somebody knows of it
+                if is_noted or posix.getppid() == holder:  # either way, somebody knows of it
                     for number in _signal.valid_signals() - {_signal.SIGKILL, _signal.SIGSTOP}:
                         _signal.signal(number, _signal.SIG_DFL)
-                    if os.isatty(streams[0]):
-                        os.login_tty(streams[0])
+                    if posix.isatty(streams[0]):
+                        posix.login_tty(streams[0])
                     else:
                         for number, stream in enumerate(streams):
-                            os.dup2(stream, number)
-                    os.chdir(cwd)
+                            posix.dup2(stream, number)
+                    posix.chdir(cwd)
                     if mask is not None:
-                        os.umask(mask)
-                    os.execve(path, argv, env)
+                        posix.umask(mask)
+                    posix.execve(path, argv, env)
             except OSError as error:
-                os.write(gate, b"%d" % (error.errno or 0))
+                posix.write(gate, b"%d" % (error.errno or 0))
             finally:
-                os._exit(127)
+                posix._exit(127)
         if pid > 0:
             self.program, self.status, self.finished = pid, None, set()
         for fd in fds:
-            os.close(fd)
+            posix.close(fd)
 
     # With or without one
 
     def on_signals(self) -> None:
-        numbers = {*os.read(self.signals, 4096)}
+        numbers = {*posix.read(self.signals, 4096)}
         is_news = False
         if numbers & {*_ENDING} and not self.ending_at:
             self.ending_at, self.not_before, is_news = time.monotonic(), 0, True
             self.tell("ending")
-        if self.program and self.status is None and (ended := os.waitpid(self.program, os.WNOHANG))[0]:
+        if self.program and self.status is None and (ended := posix.waitpid(self.program, posix.WNOHANG))[0]:
             self.status, is_news = ended[1], True
             self.tell("exited", self.program, self.status)
         if _signal.SIGUSR1 in numbers and self.failures:  # from a client that has made an offer
@@ -226,7 +226,7 @@ class Holder:
 
     def take(self, name: str) -> None:
         try:
-            data = os.read(self.held[name], 65536)
+            data = posix.read(self.held[name], 65536)
         except BlockingIOError:
             return
         except OSError:
@@ -246,21 +246,22 @@ class Holder:
         ours, theirs = _socket.socketpair()
         self.alarm = None
         try:
-            actions = [(os.POSIX_SPAWN_DUP2, theirs.fileno(), 0)]
-            self.meet(ours, os.posix_spawn(command[split + 1], command[split + 1 :], env, file_actions=actions))
+            actions = [(posix.POSIX_SPAWN_DUP2, theirs.fileno(), 0)]
+            self.meet(ours, posix.posix_spawn(command[split + 1], command[split + 1 :], env, file_actions=actions))
         except OSError:
-            self.meet(ours, os.getpid())  # no child of ours
+            self.meet(ours, posix.getpid())  # no child of ours
             return self.part_with(ours)
         finally:
             theirs.close()
         taken = {name: (self.dropped[name], bytes(self.taken[name])) for name in _OUTPUTS}
-        state = (os.getpid(), [*self.held], self.memos, self.program, self.status, bool(self.ending_at), taken)
+        state = (posix.getpid(), [*self.held], self.memos, self.program, self.status, bool(self.ending_at), taken)
         return self.tell("welcome", *state, fds=(*self.held.values(),))
 
     def offer(self) -> list[bytes]:
         try:
             with open(
-                os.open(OFFER, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=self.held["folder"]), "rb"
+                posix.open(OFFER, posix.O_RDONLY | posix.O_NOFOLLOW | posix.O_NONBLOCK, dir_fd=self.held["folder"]),
+                "rb",
             ) as file:
                 words = file.read().split(b"\0")
         except OSError:
@@ -268,9 +269,10 @@ class Holder:
         return words if b"" in words[:-1] else []
 
 
-def main(session_id: str) -> None:
+def main(session_id: str, keeper: _socket.socket) -> None:
     set_title("dpty-holder", session_id)
-    keeper = _socket.socket(fileno=os.dup(0))
-    os.dup2(1, 0)
-    Holder(keeper).run()
-    os._exit(0)
+    try:
+        (_, pid), _ = channel.receive(keeper)
+    except OSError:
+        return  # the first keeper could not start
+    Holder(keeper, pid).run()

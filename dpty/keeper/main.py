@@ -1,4 +1,4 @@
-"""A keeper's start. On its stdin is the launcher, with an order, or the holder, with a session to take over."""
+"""A keeper's start: from a launcher, with an order, or from a holder, with a session to take over."""
 
 from __future__ import annotations
 
@@ -15,25 +15,17 @@ from dpty.keeper.tasks import spawn
 from dpty.store import crash_log
 from dpty.system import sockets
 from dpty.system.folder import Folder
-from dpty.system.title import set_title
 from dpty.values import Frozen, build
 
 _REHEARSAL_SECONDS = 20
 
 
-def run(mode: type[Mode], session_id: str, role: str, first_holder: tuple[sockets.Socket, int] | None) -> None:
-    set_title("dpty-keeper", session_id)
-    if role == "rehearse":
-        signal.alarm(_REHEARSAL_SECONDS)
-        mode.rehearse()
-    elif keeper := _launch(mode, _take_stdin(), *first_holder) if first_holder else _take_over(mode, _take_stdin()):
-        gc.freeze()
-        gc.enable()
-        keeper.loop.run()
-    os._exit(0)
+def rehearse(mode: type[Mode]) -> None:
+    signal.alarm(_REHEARSAL_SECONDS)
+    mode.rehearse()
 
 
-def _launch(mode: type[Mode], launcher: sockets.Socket, line: sockets.Socket, holder: int) -> Keeper | None:
+def launch(mode: type[Mode], launcher: sockets.Socket, line: sockets.Socket, holder: int) -> None:
     def tell(message: Frozen) -> None:
         try:
             launcher.sendall(protocol.encode(messages.header_of(message)))
@@ -51,16 +43,16 @@ def _launch(mode: type[Mode], launcher: sockets.Socket, line: sockets.Socket, ho
         order, found.held["lock"] = _read_order(launcher)
         keeper = Keeper(mode, found, order)
     except EOFError:
-        return None  # the launcher found a reason not to go on
+        return  # the launcher found a reason not to go on
     except (DptyError, OSError) as error:
         report(error if isinstance(error, DptyError) else LaunchFailed(str(error)))
-        return None
+        return
     keeper.supervisor.started.then(lambda: report(keeper.supervisor.started.result()))
     keeper.start()
-    return keeper
+    _serve(keeper)
 
 
-def _take_over(mode: type[Mode], holder: sockets.Socket) -> Keeper:
+def take_over(mode: type[Mode], holder: sockets.Socket) -> None:
     """A failure here ends the process, and the holder tries again after a pause."""
     found = tether.inherit(holder)
 
@@ -68,7 +60,7 @@ def _take_over(mode: type[Mode], holder: sockets.Socket) -> Keeper:
         crash_log.append(Folder.held(found.held["folder"], ""), error)
         os._exit(1)
 
-    async def take_over() -> None:
+    async def carry_on() -> None:
         try:
             await keeper.take_over()
         except Exception as error:
@@ -78,17 +70,14 @@ def _take_over(mode: type[Mode], holder: sockets.Socket) -> Keeper:
         keeper = Keeper(mode, found, None)
     except Exception as error:
         give_up(error)
-    spawn(keeper.loop, take_over())
-    return keeper
+    spawn(keeper.loop, carry_on())
+    _serve(keeper)
 
 
-def _take_stdin() -> sockets.Socket:
-    starter = sockets.Socket(fileno=os.dup(0))
-    null = os.open(os.devnull, os.O_RDWR)
-    os.dup2(null, 0)
-    os.dup2(null, 1)
-    os.close(null)
-    return starter
+def _serve(keeper: Keeper) -> None:
+    gc.freeze()
+    gc.enable()
+    keeper.loop.run()
 
 
 def _read_order(launcher: sockets.Socket) -> tuple[messages.Order, int]:

@@ -12,11 +12,10 @@ import sys
 import time
 
 from dpty.errors import LaunchFailed
-from dpty.keeper import channel
 from dpty.keeper.loop import Loop, Timer
 from dpty.keeper.tasks import Future
 from dpty.store import offer
-from dpty.system import exits, sockets
+from dpty.system import channel, exits, sockets
 from dpty.system.processes import Process
 from dpty.values import Any, Frozen
 
@@ -47,6 +46,7 @@ class Inheritance(Frozen):
 
 
 def from_new_holder(line: sockets.Socket, pid: int) -> Inheritance:
+    channel.send(line, ("introduce", os.getpid()))
     return Inheritance(line=line, holder=pid, held={}, memos={}, taken={})
 
 

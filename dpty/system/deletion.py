@@ -1,9 +1,7 @@
 """Learning that something in a directory was deleted, without polling."""
 
-from __future__ import annotations
-
 import fcntl
-import os
+import posix
 import select
 import sys
 
@@ -17,7 +15,7 @@ class DeletionWatch:
     def __init__(self, directory: int) -> None:
         self.fd: int | None = None
         if sys.platform == "linux":
-            fcntl.fcntl(directory, fcntl.F_SETOWN, os.getpid())  # a keeper and its holder share the descriptor
+            fcntl.fcntl(directory, fcntl.F_SETOWN, posix.getpid())  # a keeper and its holder share the descriptor
             fcntl.fcntl(directory, fcntl.F_NOTIFY, fcntl.DN_DELETE | fcntl.DN_MULTISHOT)
         else:
             self._queue = select.kqueue()

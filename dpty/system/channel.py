@@ -1,4 +1,4 @@
-"""The line between a holder and its keeper: tuples of plain values, with descriptors.
+"""The line between a holder and its keeper, and into a nursery: tuples of plain values, with descriptors.
 
 A holder runs for months while its keepers are upgraded, so what is said here never changes. It is not JSON, whose
 import alone would make a holder a third larger.
@@ -6,7 +6,7 @@ import alone would make a holder a third larger.
 
 import _socket
 import marshal
-import os
+import posix
 import sys
 
 TYPE_CHECKING = False
@@ -30,7 +30,7 @@ def receive(channel: _socket.socket) -> "tuple[tuple[Any, ...], list[int]]":
     length, extras, _, _ = channel.recvmsg(4, _socket.CMSG_SPACE(4 * _MOST_DESCRIPTORS))
     fds = [fd for _, _, packed in extras for fd in memoryview(packed).cast("i")]
     for fd in fds:
-        os.set_inheritable(fd, False)
+        posix.set_inheritable(fd, False)
     data = bytearray(int.from_bytes(length))
     rest = memoryview(data)
     try:
@@ -40,6 +40,6 @@ def receive(channel: _socket.socket) -> "tuple[tuple[Any, ...], list[int]]":
             raise ConnectionResetError
     except OSError:
         for fd in fds:
-            os.close(fd)
+            posix.close(fd)
         raise
     return marshal.loads(data), fds
