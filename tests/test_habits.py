@@ -45,7 +45,7 @@ def test_aliases_work_and_stay_out_of_the_main_help(dpty):
     dpty("rm", "two")
     assert statuses(dpty) == {}
     assert (dpty("help"), dpty("help", "stop")) == (dpty("--help"), dpty("stop", "--help"))
-    listed = {line.split()[0] for line in dpty("help").partition("Commands:\n")[2].splitlines()}
+    listed = {line.split()[0] for line in dpty("help").partition("Commands:\n")[2].splitlines() if line}
     assert "stop" in listed and not listed & {"a", "list", "ps", "kill", "rm", "rename", "help"}
 
 
