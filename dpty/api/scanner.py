@@ -9,12 +9,11 @@ from datetime import datetime
 from dpty.api.clock import Clock
 from dpty.api.feed import stored
 from dpty.api.sieve import Picked, Sieve
-from dpty.api.stamping import Stamper, runs, stamped
+from dpty.api.stamping import Stamper, runs, stamped, untimed
 from dpty.api.text import Manner, Place, as_shown, harmless
 from dpty.errors import Conflict, DptyError, NotFound
 from dpty.store.journal import Entry
 from dpty.store.state import SessionFiles
-from dpty.store.times import UNKNOWN
 
 OUTPUT, TRANSCRIPT, CAVEAT, PROBLEM, DONE = "output", "transcript", "caveat", "problem", "done"
 Position = tuple[int, int]  # an offset in the journal, and how many pieces of text had come at it
@@ -24,14 +23,10 @@ _STEP_BYTES, _BIG_BYTES = 128 * 1024, 4 * 1024 * 1024
 _SLOW_BYTES = 16 * 1024  # a second
 
 
-def _untimed(_at: int, data: bytes) -> Iterator[tuple[int, bytes]]:
-    yield UNKNOWN, data
-
-
 def _scout(files: SessionFiles, end: int, sieve: Sieve, is_guarded: bool) -> Iterator[int]:
     """The end of each entry during which a matching line was on the screen, found with no regard to time."""
     size = files.stored_status().size
-    stamper = Stamper(size, _untimed, is_guarded=is_guarded, may_lag=False)
+    stamper = Stamper(size, untimed, is_guarded=is_guarded, may_lag=False)
     for text, place in as_shown(stored(files, 0, end), size, Manner(place=Place()), drawer=stamper):
         has_matched = any([sieve.feed(*run) for run in runs(text)])  # noqa: C419 (it must be fed them all)
         if place and (has_matched or sieve.has_match(stamper.ungiven())):
@@ -53,7 +48,7 @@ class ScoutedClock(Clock):
         end = start + len(data)
         while self.next_end is not None and self.next_end < end:
             self.next_end = next(self._ends, None)
-        return super().cut(start, data) if self.next_end == end else _untimed(start, data)
+        return super().cut(start, data) if self.next_end == end else untimed(start, data)
 
 
 class Scanner:

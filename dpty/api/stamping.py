@@ -32,6 +32,10 @@ def runs(stamped: bytes) -> Iterator[tuple[int, bytes]]:
     return zip(map(int, parts[1::2]), parts[2::2], strict=True)
 
 
+def untimed(_at: int, data: bytes) -> Iterator[tuple[int, bytes]]:
+    yield UNKNOWN, data
+
+
 def stamped(
     files: SessionFiles, source: Iterable[Entry], clock: Clock, manner: Manner, *, is_guarded: bool = True
 ) -> Pieces:
@@ -41,6 +45,18 @@ def stamped(
         return _stamped_lines(whole_lines(clock.split(source), manner), clock)
     stamper = Stamper(status.size, clock.cut, is_guarded=is_guarded, may_lag=not manner.place)
     return as_shown(source, status.size, manner, earlier_than(files, manner), stamper)
+
+
+def render_quickly(files: SessionFiles, source: Iterable[Entry], raw: bool, manner: Manner) -> Pieces:
+    """As `text.render`."""
+    status = files.stored_status()
+    if raw or status.pipe:
+        yield from render(files, source, raw, manner)
+        return
+    stamper = Stamper(status.size, untimed, is_guarded=True, may_lag=not manner.place)
+    with closing(as_shown(source, status.size, manner, earlier_than(files, manner), stamper)) as pieces:
+        for piece, place in pieces:
+            yield b"".join(text for _, text in runs(piece)), place
 
 
 def render_timed(
@@ -135,16 +151,21 @@ class Stamper:
                 is_unchanged = text.strip() and text == text_of(self._begun + b"\r\n", self._cols)
                 self._enqueue(self._begun_at if is_unchanged else now, self._begun + data[:start], text)
                 self._begun = b""
-        last = data.rfind(b"\n") + 1
+        taken, last = start, data.rfind(b"\n") + 1
         while start < last:
             end = data.find(b"\n", start + _PIECE) + 1 or last
-            lines, start = data[start:end], end
-            if (text := text_of(lines, self._cols)) is None:
-                self._settle()
-                self._draw(now, lines)
-            else:
+            if (text := text_of(lines := data[start:end], self._cols)) is not None:
+                self._draw_after_queue(now, data[taken:start])
                 self._enqueue(now, lines, text)
+                taken = end
+            start = end
+        self._draw_after_queue(now, data[taken:last])
         self._begun, self._begun_at = data[last:], now
+
+    def _draw_after_queue(self, now: int, data: bytes) -> None:
+        if data:
+            self._settle()
+            self._draw(now, data)
 
     def _enqueue(self, second: int, lines: bytes, text: bytes) -> None:
         rows, queue = self._rows, self._queue
@@ -155,9 +176,10 @@ class Stamper:
         while self._queued_lines - queue[0][3] >= rows:
             second, lines, text, count = queue.popleft()
             self._queued_lines -= count
-            if self._is_flowing:
+            if self._is_flowing and not all(each[2].isspace() for each in queue):
                 self._out.append(stamp(second, text))
                 continue
+            self._is_flowing = False  # the terminal must see the last line with text, whose gap it remembers
             self._draw(second, lines)
             self._drawn_lines += count
             if self._drawn_lines >= rows:

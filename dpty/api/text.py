@@ -153,7 +153,7 @@ def read_screen(
     status = files.stored_status()
     if status.pipe:
         count = _PIPE_SCROLLBACK_LINES if scrollback else _PIPE_LINES
-        return b"".join(last_lines(files, count, raw=False)).decode(errors="replace")
+        return last_lines(files, count, raw=False).decode(errors="replace")
 
     def ask(connection: Connection) -> str:
         with connection:
@@ -191,19 +191,38 @@ def last_lines(
     name: str = journal.OUTPUT,
     end: int | None = None,
     render: Render = render,
-) -> Iterable[bytes]:
+) -> bytes:
     """Renders ever longer tails until one holds more lines than were asked for."""
     spans = segments(files, name)
     if not (spans and count):
-        return ()
+        return b""
     end, reach = spans[-1][1] if end is None else end, _FIRST_TAIL_BYTES
     while True:
         start = max(spans[0][0], end - reach)
         # The extra lines are those that the cut may have spoilt.
-        kept: deque[bytes] = deque(maxlen=count + 1 + (0 if raw else files.stored_status().size[1]))
-        for text, _ in render(files, stored(files, start, end, name), raw, Manner()):
-            unfinished = kept.pop() if text and kept and not kept[-1].endswith(b"\n") else b""
-            kept.extend(re.findall(rb"[^\n]*\n|[^\n]+", unfinished + text))
-        if start == spans[0][0] or len(kept) == kept.maxlen:
-            return list(kept)[-count:]
+        enough = count + 1 + (0 if raw else files.stored_status().size[1])
+        pieces = render(files, stored(files, start, end, name), raw, Manner())
+        text = _ending((text for text, _ in pieces), enough)
+        if start == spans[0][0] or text.count(b"\n") >= enough:
+            return _last(text, count)
         reach *= 8
+
+
+def _ending(texts: Iterable[bytes], count: int) -> bytes:
+    """Of these texts joined: at least the last `count` newlines, and the whole line before them."""
+    kept: deque[tuple[bytes, int]] = deque()
+    newlines = 0
+    for text in filter(None, texts):
+        kept.append((text, text.count(b"\n")))
+        newlines += kept[-1][1]
+        while newlines - kept[0][1] > count:
+            newlines -= kept.popleft()[1]
+    return b"".join(text for text, _ in kept)
+
+
+def _last(text: bytes, count: int) -> bytes:
+    start = len(text) - 1
+    for _ in range(count):
+        if (start := text.rfind(b"\n", 0, start)) < 0:
+            break
+    return text[start + 1 :]

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from functools import partial
 
+from dpty.api import clock, stamping
 from dpty.api.feed import entries, segments, stored
-from dpty.api.text import Manner, Place, Render, last_lines, render
+from dpty.api.text import Manner, Place, Render, last_lines
 from dpty.console import output
 from dpty.errors import InvalidInput
 from dpty.store import journal, readers
@@ -34,12 +35,12 @@ def write(
     if raw and timestamps:
         raise InvalidInput("--raw adds nothing to the output, so it cannot go with -t; drop one")
     name, is_timed = journal.STDERR if stderr else journal.OUTPUT, timestamps or since is not None
-    draw = _timed(files, name, since, timestamps, follow) if is_timed else render
+    draw = _timed(files, name, since, timestamps, follow) if is_timed else stamping.render_quickly
     start, screen = (0, b"") if reader is None else readers.load_with_screen(files.folder, reader)
     last = b""
     if lines is not None:
         start = max((end for _, end in segments(files, name)), default=0)
-        last = b"".join(last_lines(files, lines, raw=raw, name=name, end=start, render=draw))
+        last = last_lines(files, lines, raw=raw, name=name, end=start, render=draw)
         output.write(last)
         if not follow:
             _end_line(last, raw)
@@ -69,8 +70,6 @@ def write(
 
 
 def _timed(files: SessionFiles, name: str, since: str | None, shows_times: bool, follow: bool) -> Render:
-    from dpty.api import clock, stamping
-
     timer = clock.Clock(files, name, None if since is None else clock.parse(since), is_live=follow)
     if caveat := timer.caveat():
         output.complain(caveat)

@@ -1,32 +1,55 @@
-"""A terminal's rows as lines of text, which come out the same wherever a wrapped line is cut."""
+"""A terminal's rows as lines of text, which come out the same however the rows are divided between readings.
+
+libghostty's formatter ends a line at each row that is not wrapped or has no text. It carries the empty cells at the end
+of a row over to the next one with text, if that is marked as a continuation. Both rules must hold between readings too.
+"""
 
 from __future__ import annotations
 
 from dpty.screen import invisible
 from dpty.screen.ghostty import Terminal, lib
 
-
-def join(head: bytes, text: bytes) -> bytes:
-    """Spaces that turn out to end the line are dropped."""
-    return (head.rstrip(b" ") if text.startswith(b"\n") else head) + text
+_ROWS_AT_ONCE = 64
 
 
-def _gap(terminal: Terminal, row: int) -> bytes:
-    """Spaces for the cells that a tab left empty at the end of a wrapped row."""
-    end = x = terminal.cols - (terminal.width_at(terminal.cols - 1, row) == lib.GHOSTTY_CELL_WIDE_SPACER_HEAD)
+def lines_of(terminal: Terminal, first: int, end: int, head: bytes = b"", gap: int = 0) -> bytes:
+    """Each whole line ends in a newline; the start of a longer one does not.
+
+    `head` is such a start, from the rows before these, and `gap` is their `gap_after`.
+    """
+    if first >= end:
+        return head
+    filled = text_end(terminal, first, end)
+    text = terminal.format(first, filled, unwrap=True)
+    if gap and text:
+        blanks = len(text) - len(text.lstrip(b"\n"))
+        if terminal.row_has(first + blanks, "WRAP_CONTINUATION"):
+            text = text[:blanks] + b" " * gap + text[blanks:]
+    goes_on = not text or (terminal.row_has(filled - 1, "WRAP") and filled < terminal.history_rows + terminal.rows)
+    text = head + text + b"\n" * (end - filled + (not goes_on))
+    if b" \n" not in text:
+        return text
+    *lines, rest = text.split(b"\n")
+    return b"\n".join([*(line.rstrip(b" ") for line in lines), rest])
+
+
+def gap_after(terminal: Terminal, first: int, end: int, gap: int) -> int:
+    """How many empty cells follow the last text in these rows, or the `gap` before them if they have none."""
+    if (row := text_end(terminal, first, end) - 1) < first:
+        return gap
+    cols = terminal.cols - (terminal.width_at(terminal.cols - 1, row) == lib.GHOSTTY_CELL_WIDE_SPACER_HEAD)
+    text = terminal.format(row, row + 1)
+    x = min(cols, len(text) + text.count(b" "))  # only a space can have more cells than bytes
     while x and not invisible.has_text(terminal, x - 1, row):
         x -= 1
-    return b" " * int(end - x)
+    return int(cols - x)
 
 
-def lines_of(terminal: Terminal, first: int, end: int) -> bytes:
-    """Each whole line ends in a newline; the start of a longer one does not."""
-    is_cut = end > first and terminal.row_has(end - 1, "WRAP") and end < terminal.history_rows + terminal.rows
-    if is_cut and terminal.format(end - 1, end):  # libghostty ends a line at a row with no text, wrapped or not
-        start = max(first, terminal.line_start(end - 1))
-        return lines_of(terminal, first, start) + terminal.format(start, end, unwrap=True) + _gap(terminal, end - 1)
-    filled = end
-    while filled > first and not terminal.format(filled - 1, filled, trim=True):
-        filled -= 1
-    ends = sum(not terminal.row_has(row, "WRAP") or row == end - 1 for row in range(max(first, filled - 1), end))
-    return terminal.format(first, filled, unwrap=True, trim=True) + b"\n" * ends
+def text_end(terminal: Terminal, first: int, end: int, *, trim: bool = False) -> int:
+    """The row after the last of these that has text, or `first`. With `trim`, spaces are not text."""
+    start = end - 1
+    while end > first:
+        if text := terminal.format(start, end, trim=trim).rstrip(b"\n"):
+            return start + text.count(b"\n") + 1
+        start, end = max(first, start - _ROWS_AT_ONCE), start
+    return end

@@ -10,7 +10,7 @@ ORDINARY = (
     "\u3001-\u3029\u3041-\u3096\u30a0-\u30ff\u4e00-\u9fff\uac00-\ud7a3\uff01-\uff9d"
     "\U0001f300-\U0001f3fa\U0001f400-\U0001faff"
 )
-_UNUSUAL = re.compile(f"[^\t\r\n{ORDINARY}]")
+_UNUSUAL = f"[^\t\r\n{ORDINARY}]"  # it takes 2 ms to compile, and most output is ASCII
 _PRINTABLE = bytes(range(32, 127))
 _COLOUR = re.compile(rb"\x1b\[[0-9;:]*+m")
 _OTHER_SEQUENCE = re.compile(rb"\x1b(?!\[[0-9;:]*+m)")
@@ -35,10 +35,11 @@ def text_of(lines: bytes, cols: int) -> bytes | None:
 
 
 def _is_ordinary(lines: bytes, rest: bytes) -> bool:
+    if rest.isascii():
+        return not rest.translate(None, b"\t\r\n")
     try:
-        if not rest.isascii():
-            lines.decode()  # a colour in the middle of a character spoils it
-        return not _UNUSUAL.search(rest.decode())
+        lines.decode()  # a colour in the middle of a character spoils it
+        return not re.search(_UNUSUAL, rest.decode())
     except UnicodeError:
         return False
 
