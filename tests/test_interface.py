@@ -1,5 +1,6 @@
 """What people see: the table, help, man pages and completion."""
 
+import importlib
 import re
 import runpy
 import shutil
@@ -16,7 +17,7 @@ from dpty.cli import cli
 from dpty.console import table
 from dpty.store.events import timestamp
 from dpty.values import replace
-from tests.support.driver import until
+from tests.support.driver import python, until
 from tests.support.xterm import require
 
 ROOT = Path(__file__).parents[1]
@@ -78,6 +79,21 @@ def test_every_command_has_help_with_an_example(dpty):
     assert dpty("--version") == f"dpty {__version__}\n"
     for name in cli.list_commands(None):
         assert f"dpty {name}" in dpty(name, "--help").partition("Examples:")[2]
+
+
+def test_each_job_lists_exactly_the_commands_that_it_declares():
+    for job in cli.jobs:
+        assert list(importlib.import_module(job.module).command.builders) == job.words
+
+
+def test_a_command_loads_the_declarations_of_its_own_job_and_nothing_else():
+    def loaded(source):
+        return set(subprocess.check_output(python(f"import sys; {source}; print(*sys.modules)"), text=True).split())
+
+    before = loaded("import dpty.cli")
+    for job in cli.jobs:
+        added = loaded(f"from dpty.cli import cli; cli.get_command(None, {job.words[0]!r})") - before
+        assert added - {"dpty.console.commands"} == {job.module}
 
 
 def test_man_pages_are_current_and_render_cleanly():

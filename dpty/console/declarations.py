@@ -1,9 +1,10 @@
-"""How commands are declared. Only the one that is asked for is built, so that more commands cost no start-up time."""
+"""How commands are declared. Only the one that is asked for is loaded and built, so more cost no start-up time."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import click
@@ -117,12 +118,13 @@ class CommandAfterDashes(Command):
         return [*super().collect_usage_pieces(ctx), "[-- CMD...]"]
 
 
-class Group(click.Group):
-    def __init__(self, *arguments: Any, **settings: Any) -> None:
-        super().__init__(*arguments, **settings)
-        self._builders: dict[str, Callable[[], click.Command]] = {}
+class Declarations:
+    """The decorator that declares a module's commands."""
 
-    def declare(
+    def __init__(self) -> None:
+        self.builders: dict[str, Callable[[], click.Command]] = {}
+
+    def __call__(
         self, examples: str, name: str | None = None, cls: type[Command] = Command, hidden: bool = False, **context: Any
     ) -> Decorator:
         def note(function: Function) -> Function:
@@ -133,24 +135,52 @@ class Group(click.Group):
                 settings: dict[str, Any] = {"epilog": examples, "hidden": hidden, "add_help_option": False}
                 return cls(word, context, function, [*parameters, HELP], function.__doc__, **settings)
 
-            self._builders[word] = build
+            self.builders[word] = build
             return function
 
         return note
 
+
+class Job:
+    """A module of console/commands, with its heading in --help and the commands that it declares."""
+
+    def __init__(self, heading: str, module: str, words: str) -> None:
+        self.heading, self.module, self.words = heading, f"dpty.console.commands.{module}", words.split()
+
+    def build(self, word: str) -> click.Command:
+        declared: Declarations = import_module(self.module).command
+        return declared.builders[word]()
+
+
+class Group(click.Group):
+    def __init__(self, *arguments: Any, jobs: Sequence[Job], **settings: Any) -> None:
+        super().__init__(*arguments, **settings)
+        self.jobs = jobs
+        self._job_of = {word: job for job in jobs for word in job.words}
+
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self._builders)
+        return list(self._job_of)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        build = self._builders.get(_ALIASES.get(cmd_name, cmd_name))
-        return build() if build else None
+        word = _ALIASES.get(cmd_name, cmd_name)
+        return self._job_of[word].build(word) if word in self._job_of else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        widest = max(map(len, self._job_of))
+        for job in self.jobs:
+            shown = {word: each for word in job.words if not (each := job.build(word)).hidden}
+            room = formatter.width - widest - 6
+            with formatter.section(job.heading):
+                formatter.write_dl(
+                    [(word.ljust(widest), each.get_short_help_str(room)) for word, each in shown.items()]
+                )
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
         word, ctx.meta["words"], ctx.meta["host"] = args[0], args, ctx.params.get("host")
-        if not (word in self._builders or word in _ALIASES or word.startswith("-") or ctx.resilient_parsing):
+        if not (word in self._job_of or word in _ALIASES or word.startswith("-") or ctx.resilient_parsing):
             from dpty.console import habits
 
-            ctx.fail(f"No such command {word[:140]!r}. {habits.advice(word, self._builders, session_names()) or ''}")
+            ctx.fail(f"No such command {word[:140]!r}. {habits.advice(word, self._job_of, session_names()) or ''}")
         return super().resolve_command(ctx, args)
