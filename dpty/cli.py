@@ -11,11 +11,11 @@ from dpty.console.declarations import HELP, Group, Job, printing_option
 from dpty.console.output import has_terminal
 
 _JOBS = (
-    Job("Find a session and work in it", "entering", "new attach switch detach ls status"),
-    Job("Change, end and bring back", "managing", "set rename stop restart resume forget reload hibernate"),
-    Job("Type and read without attaching", "scripting", "send run wait screen logs grep history events"),
-    Job("Agents", "agents", "ask transcript requests approve deny tag-agent mcp"),
-    Job("Set up", "machine", "install uninstall doctor completion help"),
+    Job("Commands", "entering", "new attach switch detach ls status"),
+    Job("To change, end or bring back a session", "managing", "set rename stop restart resume forget reload hibernate"),
+    Job("To type and read without attaching", "scripting", "send run wait screen logs grep history events"),
+    Job("For agents", "agents", "ask transcript requests approve deny tag-agent mcp"),
+    Job("To set up", "machine", "install uninstall doctor completion help"),
 )
 _VERSION = printing_option(["--version"], "Show the version and exit.", lambda _: f"dpty {dpty.__version__}")
 
