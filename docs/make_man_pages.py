@@ -1,4 +1,8 @@
-"""Writes man/*.1 from the command line's own declarations. A test fails if they are out of date."""
+"""Writes man/*.1. A test fails if they are out of date.
+
+No fact is written here. A page takes its options and examples from the command's declaration, its text from the
+sections of docs/ that TOPICS names, and its settings, variables and files from the tables in configuration.md.
+"""
 
 import inspect
 import re
@@ -8,83 +12,195 @@ import click
 
 import dpty
 from dpty.cli import cli
-from dpty.store import config
 
-EXAMPLES = 'dpty new -n work -- claude "fix the bug"\ndpty attach work\ndpty resume --all'
-FILES = {
-    "$DPTY_HOME/keepers/ID/": "A session's record, status, token, journal and socket. The state directory is "
-    "$DPTY_HOME, else $XDG_STATE_HOME/dpty, else ~/.local/state/dpty.",
-    "~/.config/dpty/config.toml": f"Optional settings: {', '.join(config.DEFAULTS)}. An [agents.KIND] table overrides "
-    "them, and is the only place for resume_cmd.",
+DOCS = Path(__file__).parent
+TOPICS = {
+    "dpty": "commands#Naming sessions, sessions#The picker, README#Words",
+    "new": "sessions#Starting, sessions#Restarting, agents#What is launched",
+    "attach": "terminals#Attaching, terminals#Detaching, terminals#Sharing, terminals#At every login",
+    "switch": "terminals#Switching",
+    "detach": "terminals#Detaching",
+    "ls": "sessions#The list, scripting#ls and requests in JSON",
+    "status": "attention#What counts, attention#In a prompt or status bar",
+    "set": "sessions#Changing, sessions#Restarting",
+    "stop": "sessions#Stopping",
+    "restart": "sessions#Restarting, sessions#Stopping",
+    "resume": "sessions#Resuming, reboots#After a reboot, attention#Interrupted turns",
+    "forget": "sessions#Forgetting",
+    "reload": "keepers#Upgrading",
+    "hibernate": "keepers#Hibernating an agent",
+    "send": "scripting#send",
+    "run": "shells#run",
+    "wait": "scripting#wait",
+    "screen": "scripting#screen",
+    "logs": "scripting#logs, searching#Times",
+    "grep": "searching#grep, searching#Times",
+    "history": "shells#history",
+    "events": "scripting#events",
+    "ask": "asking#ask",
+    "transcript": "asking#transcript",
+    "requests": "requests#Only what was shown can be approved, requests#The deadline",
+    "approve": "requests#Answering, requests#Only what was shown can be approved, requests#Who may answer",
+    "deny": "requests#Answering, requests#Who may answer, requests#The deadline",
+    "tag-agent": "agents#Other agents",
+    "mcp": "mcp#Set up, mcp#Tools, mcp#Bounds, mcp#What an agent cannot do",
+    "install": "reboots#At boot",
+    "uninstall": "reboots#Removing dpty",
+    "doctor": "reboots#When something is wrong",
+    "completion": "commands#Completion",
 }
-ENVIRONMENT = {
-    "DPTY_HOME": "The state directory. It is also set for each session's program.",
-    "DPTY_SESSION": "Set for each session's program to the session's id.",
-    "DPTY_NAME": "Set for each session's program to the name that the session had when the program started.",
-    "XDG_STATE_HOME, XDG_CONFIG_HOME": "Move the default state directory and the config file.",
-    "SHELL": "What dpty new runs when it is given no command.",
-    "NO_COLOR": "Turns colour off.",
-}
-STATUSES = {"0": "Success.", "1": "An error, explained in one line on stderr.", "2": "Wrong usage."}
-PROGRAMS = {"N": "The program's own status when it ends for good; 128+N for signal N."}
-MORE_STATUSES = {
-    "new": PROGRAMS,
-    "attach": PROGRAMS,
-    "ask": {"124": "Timed out. The turn goes on.", "125": "The turn was cut off, or there is no such agent."},
-    "run": {"124": "Timed out. The command runs on.", "125": "Nothing was typed.", "N": "The command's own status."},
-    "grep": {"1": "Nothing matched, or an error."},
-    "wait": {"124": "Timed out.", "125": "No such session, or it ended before the condition held."} | PROGRAMS,
-}
+SAME_STATUS = {"new": "attach"}
+_BLOCK = re.compile(r"^```.*?^```$|^(?:[^\n]+\n?)+", re.MULTILINE | re.DOTALL)
+_INLINE = re.compile(r"`(.+?)`|\*\*(.+?)\*\*|\*(.+?)\*", re.DOTALL)
+_LINK = re.compile(r"\[([^]]+)\]\(([^)#]*)[^)]*\)")
 
 
-def roff(text):
-    return re.sub(r"^([.'])", r"\\&\1", text.replace("\\", r"\e").replace("-", r"\-"), flags=re.MULTILINE)
+def section(topic):
+    """Its paragraphs, tables, lists and examples, up to the next heading."""
+    name, heading = topic.split("#")
+    _, text = re.split(rf"^#+ {re.escape(heading)}\n", (DOCS / f"{name}.md").read_text(), flags=re.MULTILINE)
+    blocks = [block.strip() for block in _BLOCK.findall(text)]
+    return blocks[: next((at for at, block in enumerate(blocks) if block.startswith("#")), None)]
 
 
-def terms(heading, definitions):
-    items = (f".TP\n\\fB{roff(term)}\\fR\n{roff(meaning)}\n" for term, meaning in definitions.items())
-    return f".SH {heading}\n{''.join(items)}" if definitions else ""
+def rows(table):
+    """The first is the heading."""
+    lines = [line for line in table.splitlines() if not line.startswith("|--")]
+    return [[cell.strip().replace(r"\|", "|") for cell in re.split(r"(?<!\\)\|", line)[1:-1]] for line in lines]
+
+
+def table_in(topic):
+    return rows(next(block for block in section(topic) if block.startswith("|")))[1:]
+
+
+def escape(text):
+    text = re.sub(r"^[.']", r"\\&\g<0>", text.replace("\\", r"\e").replace("-", r"\-"), flags=re.MULTILINE)
+    return re.sub(
+        r"[^\0-~]",
+        lambda match: rf"\[u{ord(match[0]):04X}]",
+        text.replace("'", r"\(aq").replace("^", r"\(ha").replace("~", r"\(ti"),
+    )
+
+
+def prose(markdown):
+    def styled(match):
+        return rf"\fI{match[3]}\fR" if match[3] else rf"\fB{match[1] or match[2]}\fR"
+
+    return _INLINE.sub(styled, escape(re.sub(r"\n +", "\n", _LINK.sub(r"\1", markdown))))
+
+
+def literal(text):
+    return f".PP\n.RS 4\n.nf\n{escape(text.strip())}\n.fi\n.RE\n"
+
+
+def terms(definitions):
+    return "".join(f".TP\n{prose(term)}\n{prose(meaning)}\n" for term, meaning in definitions)
+
+
+def roff(block):
+    """A table becomes a list of terms, which fits any width."""
+    if block.startswith("```"):
+        return literal("\n".join(re.sub(r"(.*\S)  +(# .*)", r"\2\n\1", line) for line in block.splitlines()[1:-1]))
+    if block.startswith("- "):
+        return "".join(f".IP \\(bu 2\n{prose(item.strip())}\n" for item in re.split(r"(?m)^- ", block)[1:])
+    if not block.startswith("|"):
+        return f".PP\n{prose(block)}\n"
+    heading, *body = rows(block)
+    text = ""
+    for term, *cells in body:
+        labelled = [
+            f"{label}: {cell}" if heading[2:] else cell for label, cell in zip(heading[1:], cells, strict=True) if cell
+        ]
+        text += f".TP\n{prose(term) or '...'}\n" + ".br\n".join(f"{prose(each)}\n" for each in labelled)
+    title = " / ".join(heading[: 1 if heading[2:] else 2])
+    return f".PP\n\\fI{escape(title.replace('`', ''))}\\fR\n{text}"
+
+
+def is_status(block):
+    return block.startswith("| Exit status |")
+
+
+def statuses(word):
+    topics = ["commands#Exit status", *TOPICS[SAME_STATUS.get(word, word)].split(", ")]
+    found = {
+        code: means
+        for topic in topics
+        for block in section(topic)
+        if is_status(block)
+        for code, means in rows(block)[1:]
+    }
+    if word in SAME_STATUS:
+        found["0"] = table_in("commands#Exit status")[0][1]
+    if word == "run":  # any low status is its command's
+        del found["0"], found["1"]
+    return sorted(found.items(), key=lambda item: item[0].zfill(3))
+
+
+def used_by(word, topic):
+    return [
+        (name, meaning)
+        for name, users, meaning in table_in(topic)
+        if word == "dpty" or f"`{word}`" in users or users == "every command"
+    ]
+
+
+def settings(word, text):
+    for key, for_two, default, meaning in table_in("configuration#Settings"):
+        if word == "dpty" or (key if key != "`restart`" else "`--restart`") in text:
+            special = f", or {for_two} for claude and codex" * (for_two != default)
+            yield key, meaning + f" The default is {default}{special}." * bool(default)
 
 
 def subcommands():
-    context = click.Context(cli)
-    commands = {name: cli.get_command(context, name) for name in cli.list_commands(context)}
-    return {name: command for name, command in commands.items() if not command.hidden}
+    commands = {word: cli.get_command(None, word) for word in cli.list_commands(None)}
+    return {word: command for word, command in commands.items() if not command.hidden}
 
 
-def page(name, command):
-    words = name.replace("-", " ", 1)
-    context = click.Context(command, info_name=words)
-    options = dict(
-        filter(
-            None,
-            (each.get_help_record(context) for each in command.get_params(context) if isinstance(each, click.Option)),
-        )
-    )
-    commands = {word: each.get_short_help_str(200) for word, each in subcommands().items() if command is cli}
-    related = [f"dpty-{word}" for word in commands] or ["dpty"]
-    return "".join(
-        [
-            f'.TH {roff(name.upper())} 1 "" "dpty {dpty.__version__}" "dpty manual"\n.ad l\n.nh\n',
-            f".SH NAME\n{roff(name)} \\- {roff(command.get_short_help_str(200))}\n",
-            f".SH SYNOPSIS\n\\fB{roff(words)}\\fR {roff(' '.join(command.collect_usage_pieces(context)))}\n",
-            ".SH DESCRIPTION\n" + roff(inspect.cleandoc(command.help)).replace("\n\n", "\n.PP\n") + "\n",
-            terms("OPTIONS", options),
-            terms("COMMANDS", commands),
-            f".SH EXAMPLES\n.nf\n{roff(command.epilog or EXAMPLES)}\n.fi\n",
-            terms("FILES", FILES),
-            terms("ENVIRONMENT", ENVIRONMENT),
-            terms("EXIT STATUS", STATUSES | MORE_STATUSES.get(command.name, {})),
-            ".SH SEE ALSO\n" + ",\n".join(f"\\fB{roff(each)}\\fR(1)" for each in related) + "\n",
-        ]
-    )
+def see_also(word, text):
+    named = re.findall(r"`(?:dpty )?([a-z-]+)[ `]", text)
+    relatives = next((job.words for job in cli.jobs if word in job.words), subcommands())
+    pages = ["dpty"] * (word != "dpty") + [
+        f"dpty-{each}" for each in subcommands() if each != word and (each in named or each in relatives)
+    ]
+    sources = [f"{topic.partition('#')[0]}.md" for topic in TOPICS[word].split(", ")]
+    sources += [target for _, target in _LINK.findall(text) if re.fullmatch(r"[\w-]+\.md", target)]
+    manual = ", ".join(f"docs/{name}" for name in dict.fromkeys(sources))
+    return ",\n".join(rf"\fB{escape(each)}\fR(1)" for each in pages) + "\n" + roff(f"In dpty's source: {manual}")
+
+
+def page(word, command):
+    name, usage = ("dpty", "dpty") if command is cli else (f"dpty-{word}", f"dpty {word}")
+    context = click.Context(command, info_name=usage)
+    options = [each.get_help_record(context) for each in command.params if isinstance(each, click.Option)]
+    topics = {topic.partition("#")[2]: section(topic) for topic in TOPICS[word].split(", ")}
+    text = "\n".join(block for blocks in topics.values() for block in blocks)
+    description = "".join(map(roff, inspect.cleandoc(command.help).split("\n\n")))
+    for heading, blocks in topics.items():
+        description += f".SS {escape(heading)}\n" * (heading != word)
+        description += "".join(roff(block) for block in blocks if not is_status(block))
+    listed = [(f"`dpty-{each}`(1)", sub.get_short_help_str(200)) for each, sub in subcommands().items()]
+    parts = {
+        "NAME": f"{escape(name)} \\- {escape(command.get_short_help_str(200))}\n",
+        "SYNOPSIS": prose(f"`{usage}` {' '.join(command.collect_usage_pieces(context))}") + "\n",
+        "DESCRIPTION": description,
+        "OPTIONS": terms((f"`{flags}`", meaning) for flags, meaning in options),
+        "COMMANDS": terms(listed) if command is cli else "",
+        "EXAMPLES": literal(command.epilog),
+        "EXIT STATUS": terms(statuses(word)),
+        "SETTINGS": terms(settings(word, text)),
+        "ENVIRONMENT": terms(used_by(word, "configuration#Environment")),
+        "FILES": terms(used_by(word, "configuration#Files")),
+        "SEE ALSO": see_also(word, text),
+    }
+    title = f'.TH {escape(name.upper())} 1 "" "dpty {dpty.__version__}" "dpty manual"\n.ad l\n.nh\n'
+    whole = title + "".join(f".SH {heading}\n{body}" for heading, body in parts.items() if body)
+    return f"{name}.1", re.sub(r"(?m)^(\.S[HS] .*\n)\.PP\n", r"\1", whole)
 
 
 def pages():
-    commands = {"dpty": cli} | {f"dpty-{name}": command for name, command in subcommands().items()}
-    return {f"{name}.1": page(name, command) for name, command in commands.items()}
+    return dict(page(word, command) for word, command in ({"dpty": cli} | subcommands()).items())
 
 
 if __name__ == "__main__":
     for file_name, text in pages().items():
-        (Path(__file__).parents[1] / "man" / file_name).write_text(text, encoding="utf-8")
+        (DOCS.parent / "man" / file_name).write_text(text, encoding="utf-8")

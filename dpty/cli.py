@@ -17,11 +17,17 @@ _JOBS = (
     Job("For agents", "agents", "ask transcript requests approve deny tag-agent mcp"),
     Job("To set up", "machine", "install uninstall doctor completion help"),
 )
+_EXAMPLES = 'dpty new -n work claude "fix the bug"\ndpty attach work\ndpty attach -c box:main\ndpty resume --all'
 _VERSION = printing_option(["--version"], "Show the version and exit.", lambda _: f"dpty {dpty.__version__}")
 
 
 @click.group(
-    cls=Group, jobs=_JOBS, invoke_without_command=True, params=[options.HOST, _VERSION, HELP], add_help_option=False
+    cls=Group,
+    jobs=_JOBS,
+    epilog=_EXAMPLES,
+    invoke_without_command=True,
+    params=[options.HOST, _VERSION, HELP],
+    add_help_option=False,
 )
 @click.pass_context
 def cli(context: click.Context, host: str | None) -> int | None:

@@ -49,9 +49,15 @@ def printing_option(flags: list[str], help: str, text: Callable[[click.Context],
 HELP = printing_option(["-h", "--help"], "Show this message and exit.", click.Context.get_help)
 
 
-class Command(click.Command):
+class _WithExamples(click.Command):
     """Its epilog is examples, one a line."""
 
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Examples"):
+            formatter.write("".join(f"  {line}\n" for line in (self.epilog or "").splitlines()))
+
+
+class Command(_WithExamples):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         try:
             return super().parse_args(ctx, args)
@@ -88,10 +94,6 @@ class Command(click.Command):
             return here()
         _rename(ctx.params, dict.fromkeys(references) | places.get(None, {}))
         return elsewhere.run_on_each(words, places, lambda: int(here() or 0))
-
-    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Examples"):
-            formatter.write("".join(f"  {line}\n" for line in (self.epilog or "").splitlines()))
 
 
 def _rename(parameters: dict[str, Any], meanings: Mapping[str, str | None]) -> None:
@@ -152,7 +154,7 @@ class Job:
         return declared.builders[word]()
 
 
-class Group(click.Group):
+class Group(_WithExamples, click.Group):
     def __init__(self, *arguments: Any, jobs: Sequence[Job], **settings: Any) -> None:
         super().__init__(*arguments, **settings)
         self.jobs = jobs
