@@ -97,5 +97,6 @@ def mcp() -> None:
     try:
         from dpty.console.mcp import server
     except ImportError as error:
-        raise DptyError(f"the MCP SDK is missing or too old ({error.name}); run pip install 'dpty[mcp]'") from None
+        mend = "in dpty's clone, run pipx install --force '.[mcp]', or the like for your installer"
+        raise DptyError(f"the MCP SDK is missing or too old ({error.name}); {mend}") from None
     server.serve()
