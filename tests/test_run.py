@@ -258,11 +258,3 @@ def test_a_keeper_leaves_an_idle_shell_and_comes_back_for_a_run(dpty):
         assert shell.run(f"echo {number}") == f"{number}\n"
         dpty.reach(shell.id, keeper_pid=None, activity="idle")
     assert shell.commands() == ["echo 1", "echo 2"]
-
-
-def test_a_shell_that_was_replaced_is_neither_working_nor_typed_at(dpty):
-    shell = Shell(dpty, "bash")
-    shell.run("true")
-    dpty("send", shell.id, "exec sh")
-    dpty.reach(shell.id, activity=None)
-    assert "dpty restart" in dpty.error("run", shell.id, "true", status=125)

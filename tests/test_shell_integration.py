@@ -89,6 +89,46 @@ def test_bash_hooks_can_be_changed_at_the_prompt(dpty, change, hooks):
     until(lambda: shell.screen().endswith(f"\nmine\n{hooks}\nready$\n"), describe=shell.screen)
 
 
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("bash", "PROMPT_COMMAND=('touch hooked')"),
+        ("bash", "again() { unset PROMPT_COMMAND; . ~/.bashrc; }; again"),
+        ("bash4", ". ~/.bashrc"),
+        ("zsh", "precmd_functions=() preexec_functions=(); bindkey -d"),
+    ],
+)
+def test_the_integration_outlives_whatever_overwrites_its_hooks(dpty, name, change):
+    shell = Shell(dpty, name, "PROMPT_COMMAND='touch hooked'")
+    assert shell.run(f"{change}; echo mine; sh -c 'exit 3'", status=3) == "mine\n"
+    assert shell.run("echo $?; rm -f hooked") == "3\n"
+    until(lambda: name == "zsh" or (dpty.project / "hooked").exists())
+    shell.type(change)
+    shell.type("echo typed")
+    assert shell.run("echo again") == "again\n"
+    assert [each["exit_code"] for each in shell.history()] == [3, 0, 0, 0, 0]
+
+
+@pytest.mark.parametrize("read", ["read -e line", "read -n 2 line", "stty raw; line=$(head -c 2); stty -raw"])
+def test_a_command_that_reads_keys_is_not_taken_for_a_prompt(dpty, read):
+    shell = Shell(dpty, "bash")
+    running = dpty.start("run", shell.id, f"{read}; echo $line > line; (exit 5)")
+    dpty.reach(shell.id, activity="working")
+    dpty("send", shell.id, "ok", *(["--no-enter"] if "-e" not in read else []))
+    assert (running.wait(30), (dpty.project / "line").read_text()) == (5, "ok\n")
+
+
+@pytest.mark.parametrize(("name", "options"), [("bash", []), ("bash", ["--norc"]), ("zsh", []), ("fish", [])])
+def test_nothing_is_typed_at_a_shell_that_exec_has_put_in_the_place_of_ours(dpty, name, options):
+    shell = Shell(dpty, name, options=options)
+    shell.run("true")
+    dpty("send", shell.id, "true && exec bash")
+    dpty.reach(shell.id, activity=None)
+    assert "exec has replaced" in dpty.error("run", shell.id, "true", status=125)
+    dpty("send", shell.id, "echo $((6 * 7))")
+    dpty.wait(shell.id, "(?m)^42$")
+
+
 def test_zsh_hooks_are_no_part_of_the_output(dpty):
     start_up = (
         "precmd() { echo named }; a() { echo hook $? }; precmd_functions=(a); preexec_functions=(a); setopt correct"

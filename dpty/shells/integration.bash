@@ -16,7 +16,13 @@ __dpty_say() {
 }
 
 __dpty_prompt() {
-    local status=$? input=typed
+    local status=$?
+    __dpty_mark_prompt "$status"
+    return "$status"
+}
+
+__dpty_mark_prompt() {
+    local status=$1 input=typed
     local at_start='$({ __dpty_start \# $?; } 2>/dev/null)'
     local at_more='\[\e]${__dpty_mark-};${__dpty_count-};more;\e\\\]'
     __dpty_count=$((__dpty_count + 1))
@@ -33,7 +39,6 @@ __dpty_prompt() {
         builtin printf '\033]133;D;%s\033\\\0337\r\033]133;A;redraw=0\033\\\0338' "$status"
     } >/dev/tty
     ((__dpty_version >= 501)) || __dpty_before=$(HISTTIMEFORMAT= builtin history 1)
-    return "$status"
 }
 
 # The line is known only from the history, so it must be told whether the last entry is new.
@@ -54,6 +59,7 @@ __dpty_start() {
 
 # Before 4.4 there is no PS0.
 __dpty_debug() {
+    [[ ${PROMPT_COMMAND-} == *__dpty_prompt* ]] || __dpty_hook  # which serves from the next prompt on
     if ((__dpty_armed)) && [[ -z ${COMP_LINE-}${READLINE_POINT-} ]]; then
         __dpty_armed=0
         [[ $BASH_COMMAND == __dpty_prompt* ]] || __dpty_start 0 0 >/dev/tty
@@ -96,27 +102,45 @@ __dpty_arrange() {
     PROMPT_COMMAND=("$__dpty_first" "$__dpty_ours" "${theirs[@]}" "$__dpty_note")
 }
 
+__dpty_hook() {
+    if ((__dpty_version >= 501)); then
+        __dpty_arrange
+    else
+        PROMPT_COMMAND=$'{ __dpty_prompt "$_" && : "$_"; } &>/dev/null\n'${PROMPT_COMMAND-}$'\n'$__dpty_note
+        builtin export -n PROMPT_COMMAND
+    fi
+}
+
+# The key that the keeper presses when the line editor has started with no word from us. If PROMPT_COMMAND has lost our
+# hook, this is a prompt. Otherwise it is `read -e`.
+__dpty_mend() {
+    local status=$?
+    [[ ${PROMPT_COMMAND[*]-} != *__dpty_prompt* ]] || return 0
+    __dpty_hook
+    builtin printf '\r\033[2K' >/dev/tty  # the prompt is no part of the command's output, and bash draws it again
+    __dpty_catch_up "$status"
+}
+
+__dpty_catch_up() {
+    __dpty_mark_prompt "$1"
+    __dpty_next=${HISTCMD:-0} __dpty_armed=1
+}
+
 # At the first prompt, when add-ons have made their own arrangements and the history has been read.
 __dpty_install() {
     local hooks=${PROMPT_COMMAND-} map
-    hooks=${hooks%$'\n'"$__dpty_once"} hooks=${hooks//"$__dpty_once"/:}
+    hooks=${hooks%$'\n'"$__dpty_once"} PROMPT_COMMAND=${hooks//"$__dpty_once"/:}
     [[ ! -s $__dpty_folder/recall ]] || builtin history -r "$__dpty_folder/recall"
-    if ((__dpty_version >= 501)); then
-        PROMPT_COMMAND[0]=$hooks
-        __dpty_arrange
-    else
-        PROMPT_COMMAND=$'{ __dpty_prompt "$_" && : "$_"; } &>/dev/null\n'$hooks$'\n'$__dpty_note
-        builtin export -n PROMPT_COMMAND
-    fi
+    __dpty_hook
     if ((__dpty_version >= 404)); then
         for map in emacs vi-insert vi-command; do
             builtin bind -m $map -x '"\e[6973;1~": { __dpty_take "$_"; } &>/dev/null'
             builtin bind -m $map '"\e[24;8~": "\e[6973;1~\e[6973;2~"'
+            builtin bind -m $map -x '"\e[6973;3~": { __dpty_mend "$_"; } &>/dev/null'
         done
     else
         builtin eval "builtin set -- ${1-}"  # trap -- TEXT DEBUG
         builtin trap -- "${3-}"$'\n{ __dpty_debug "$_"; } &>/dev/null' DEBUG
     fi
-    __dpty_prompt
-    __dpty_next=${HISTCMD:-0} __dpty_armed=1
+    __dpty_catch_up 0
 }

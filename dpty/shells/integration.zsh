@@ -26,6 +26,10 @@ __dpty_prompt() {
     # What other hooks print is not the command's output.
     precmd_functions=(__dpty_prompt ${precmd_functions:#__dpty_prompt})
     preexec_functions=(${preexec_functions:#__dpty_start} __dpty_start)
+    local map
+    for map in main emacs viins vicmd; do  # each time, since start-up files that are read again may reset them
+        builtin bindkey -M $map '\e[24;8~' __dpty_take 2>/dev/null
+    done
     __dpty_hidden=0
     [[ -z $HISTFILE ]] || __dpty_had_file=1
 
@@ -37,6 +41,7 @@ __dpty_prompt() {
         functions[__dpty_$hook]=$functions[$hook]
         functions[$hook]="__dpty_$hook"' "$@" || return $((__dpty_hidden = $?))'
     done
+    return $(($# ? code : 0))  # zsh keeps $? across hooks, but not across the job below
 }
 
 __dpty_start() {
@@ -71,16 +76,12 @@ __dpty_take() {
 }
 
 __dpty_install() {
-    local map
     zle -N __dpty_take
-    for map in main emacs viins vicmd; do
-        builtin bindkey -M $map '\e[24;8~' __dpty_take
-    done
     [[ ! -s $__dpty_folder/recall ]] || builtin fc -R $__dpty_folder/recall
 }
 
 # Start-up files may assign to the list of hooks, and may be read again by any command. A job that is due runs just
 # before the prompt, after the hooks, and can put ours back.
 # `case`, unlike a test, leaves $? alone.
-__dpty_rescue='{ case $__dpty_owed in 1) __dpty_prompt;; esac } 2>/dev/null'
+__dpty_rescue='{ case $__dpty_owed in 1) __dpty_prompt late && :;; esac } 2>/dev/null'
 builtin zmodload zsh/sched 2>/dev/null && builtin sched +0 "$__dpty_rescue" || precmd_functions+=(__dpty_prompt)

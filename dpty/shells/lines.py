@@ -8,8 +8,10 @@ import re
 SHELLS = ("bash", "zsh", "fish")
 KEY = b"\x1b[24;8~"  # Ctrl-Alt-Shift-F12, at which our scripts take the line that `dpty run` has left for them
 FOLDER, FILE = "shell", "line"  # where that is, in the session's folder
+MEND_KEY = b"\x1b[6973;3~"  # at which bash puts our hook back, if a command has overwritten it
 LONGEST = 1024 * 1024
 HALF_TYPED = "a line is half typed at the prompt, so nothing was run; finish it or clear it"
+REPLACED = "exec has replaced the shell that dpty could follow; use dpty send, or dpty restart {}"
 _RECALLED_BY_FISH = 20  # it has saved them all itself, and these only move ahead of other terminals'
 
 # Surely complete, and free of all that an interactive shell reads differently from a script: `!`, `^`, `#` and tabs.

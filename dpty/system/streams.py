@@ -11,8 +11,6 @@ import sys
 import termios
 import time
 
-from dpty.system import terminal
-
 _CHECK_SECONDS = 0.25
 _LOCAL_MODES = 3
 
@@ -28,9 +26,9 @@ def untaken(fd: int) -> int | None:
         return 0
     if sys.platform != "linux":  # macOS gives a pipe's count as its size, and keeps none at a socket's sending end
         return None if is_reader_gone(fd) else facts.st_size if is_pipe else 0
-    count = int(struct.unpack("i", fcntl.ioctl(fd, termios.FIONREAD if is_pipe else termios.TIOCOUTQ, bytes(4)))[0])
     if is_pipe:
-        return count
+        return _count(fd, termios.FIONREAD)
+    count = _count(fd, termios.TIOCOUTQ)
     # A socket that is closed with bytes unread throws them away, and leaves an error, which a read would clear.
     events = _events(fd)
     is_doubtful = events & select.POLLERR or (events & select.POLLHUP and os.path.samestat(facts, os.fstat(0)))
@@ -51,7 +49,7 @@ def await_reader_gone(fd: int) -> None:
 
 def unread_input(tty: int) -> int:
     select.select((tty,), (), (), 0)  # Linux counts what has just been written only once it has been polled
-    return terminal.unread(tty)
+    return _count(tty, termios.FIONREAD)
 
 
 def interrupt_discards_input(tty: int) -> bool:
@@ -61,6 +59,10 @@ def interrupt_discards_input(tty: int) -> bool:
 
 def discard_input(tty: int) -> None:
     termios.tcflush(tty, termios.TCIFLUSH)
+
+
+def _count(fd: int, request: int) -> int:
+    return int(struct.unpack("i", fcntl.ioctl(fd, request, bytes(4)))[0])
 
 
 def _events(fd: int, wanted: int = select.POLLOUT, timeout: int | None = 0) -> int:

@@ -127,6 +127,8 @@ def is_cooked(fd: int) -> bool:
     return bool(termios.tcgetattr(fd)[_LOCAL] & termios.ICANON)
 
 
-def unread(fd: int) -> int:
-    """Bytes waiting in a pipe or terminal."""
-    return int(struct.unpack("i", fcntl.ioctl(fd, termios.FIONREAD, bytes(4)))[0])
+def is_in_readline(fd: int) -> bool:
+    """Unlike `stty raw` and `read -n`, readline also takes Ctrl-V away from the kernel."""
+    found = settings(fd)
+    is_raw_enough = not (found[_LOCAL] & termios.ICANON or found[_INPUT] & termios.ICRNL)
+    return is_raw_enough and found[_CHARACTERS][termios.VLNEXT] == os.fpathconf(fd, "PC_VDISABLE")

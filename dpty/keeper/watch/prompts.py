@@ -6,16 +6,16 @@ Output is scanned in the batches in which it is recorded, well away from the pat
 from __future__ import annotations
 
 import os
-import re
 import time
 
 from dpty.keeper.loop import Timer
 from dpty.keeper.shell_start import integrated_shell
-from dpty.shells import marks
+from dpty.shells import identity, lines, marks
 from dpty.shells.progress import PROMPT, RUNNING, Progress, advance, command_line
 from dpty.store import history
-from dpty.store.events import timestamp
-from dpty.system import terminal
+from dpty.store.timestamps import timestamp
+from dpty.system import streams, terminal
+from dpty.system.processes import Process
 from dpty.values import Any, Frozen, replace
 
 TYPE_CHECKING = False
@@ -30,8 +30,8 @@ if TYPE_CHECKING:
 _WORKING_SECONDS = 1.0  # a shorter command changes no status and makes no event
 _LONG_SECONDS = 10.0  # with no key pressed; the end of a shorter command is not worth a notification
 _SETTLE_SECONDS, _SYNC_SECONDS = 0.05, 1.0
+_QUIET_SECONDS = 0.2  # after a command's output, before we look whether it has left us unable to see its end
 _ECHO_BYTES = 4096
-_REPLACES_SHELL = r"\s*exec\s+[^\s\d<>&{]"
 
 
 class Command(Frozen):
@@ -41,7 +41,6 @@ class Command(Frozen):
     start: int = 0  # the offset of its output
     is_kept: bool = False  # in the history
     is_work: bool = True  # rather than an agent, which speaks for itself, or an `exec`
-    is_exec: bool = False
     was_long: bool = False
 
 
@@ -57,8 +56,10 @@ class Prompts:
         self._settling = self._settled = (0, 0.0)
         self._working, self._settle = Timer(loop, on_change), Timer(loop, self._on_settle)
         self._sync = Timer(loop, lambda: self._write(self._history.sync))
+        self._quiet, self._mended = Timer(loop, self._on_quiet), (0, 0.0)
         if self.progress.phase == RUNNING:
             self._working.start(_WORKING_SECONDS)
+            self._quiet.start(_WORKING_SECONDS)
 
     def memo(self) -> dict[str, Any]:
         memo = {"progress": vars(self.progress), "command": vars(self._command), "held": self._scanner.held.hex()}
@@ -78,7 +79,9 @@ class Prompts:
 
     @property
     def is_replaced(self) -> bool:
-        return self.progress.phase == RUNNING and self._command.is_exec
+        run, progress = self._relay.run, self.progress
+        may_be = progress.shell and progress.phase != PROMPT
+        return bool(run and may_be and identity.is_replaced(Process(run.pid), self._ledger.files.id))
 
     def activity_for_waiters(self) -> str | None:
         """Idle only once it is clear that no line is on its way to be run."""
@@ -91,7 +94,7 @@ class Prompts:
 
     def has_read_everything(self) -> bool:
         run = self._relay.run
-        is_unread = not run or self._relay.inlet.size or terminal.unread(run.ends.theirs[0])
+        is_unread = not run or self._relay.inlet.size or streams.unread_input(run.ends.theirs[0])
         return bool(run and not is_unread and run.foreground() == run.pid)
 
     def begin(self) -> None:
@@ -118,6 +121,8 @@ class Prompts:
                 before, self.progress = self.progress, after
                 self._on_mark(before, mark, entry)
         self._recent = (self._recent + entry.data[-_ECHO_BYTES:])[-_ECHO_BYTES:]
+        if self.progress.phase == RUNNING:
+            self._quiet.start(_QUIET_SECONDS)
         if found or len(held) > 1 or len(self._scanner.held) > 1:
             self._on_change()
 
@@ -136,8 +141,7 @@ class Prompts:
 
     def _start_command(self, line: str | None, at: int) -> None:
         now, cwd, is_kept = time.time(), self._cwd, bool(line and self._ledger.setting("journal_max_bytes"))
-        is_exec = bool(re.match(_REPLACES_SHELL, line or ""))
-        self._command = Command(began=now, start=at, is_kept=is_kept, is_work=not is_exec, is_exec=is_exec)
+        self._command = Command(began=now, start=at, is_kept=is_kept)
         self._working.start(_WORKING_SECONDS + 0.01)
         if line and is_kept:
             self._write(lambda: self._history.start(at, line, cwd, timestamp(now)))
@@ -157,6 +161,21 @@ class Prompts:
 
     def _moment(self) -> tuple[int, float]:
         return self.progress.count, self._relay.submitted_at
+
+    def _on_quiet(self) -> None:
+        run, progress = self._relay.run, self.progress
+        if not (run and progress.phase == RUNNING and self.has_read_everything()):
+            return
+        if (pause := self._relay.typed_at + _QUIET_SECONDS - time.monotonic()) > 0:
+            self._quiet.start(pause)  # after an Enter, the key might reach the next command
+            return
+        is_due = progress.shell == "bash" and progress.input != "typed" and self._mended != self._moment()
+        if self.is_replaced:
+            self._command = replace(self._command, is_work=False)
+            self._on_change()
+        elif is_due and terminal.is_in_readline(run.ends.theirs[0]):
+            self._mended = self._moment()
+            self._relay.inlet.write(lines.MEND_KEY)
 
     def _on_settle(self) -> None:
         if self.has_read_everything():

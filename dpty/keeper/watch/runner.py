@@ -122,7 +122,7 @@ class Runner:
     def _check_patience(self, waited: float) -> None:
         phase, name = self._prompts.progress.phase, self._ledger.files.id
         if self._prompts.is_replaced:
-            raise Conflict(f"exec has replaced the shell that dpty could follow; use dpty send, or dpty restart {name}")
+            raise Conflict(lines.REPLACED.format(name) if phase == RUNNING else _NO_INTEGRATION)
         if (phase == RUNNING or self._ledger.record.typed_kind) and phase != PROMPT and waited > _COMMAND_SECONDS:
             raise Conflict(f"the shell is running a command, so nothing was typed; see dpty screen {name}")
         if waited > _PROMPT_SECONDS:
