@@ -13,6 +13,7 @@ import time
 from dpty import limits
 from dpty.keeper.loop import Loop, Outlet
 from dpty.messages import Farewell
+from dpty.screen import queries
 from dpty.store.events import timestamp
 from dpty.values import Any, replace
 
@@ -34,8 +35,7 @@ _RELAYED_BYTES = 7000  # larger writes fill the terminal, and the stages then ta
 _ECHO_SECONDS, _AFTER_ECHO_SECONDS = 0.0002, 0.00004
 _LAST_OUTPUT_BYTES = limits.MIB  # more than a pipe or terminal holds; a background job may never stop
 _REPLY_BACKLOG = limits.MIB  # a program that asks and never reads gets no more answers
-# A terminal's own talk: focus, the mouse moving with no button down, and answers about colours, modes and attributes.
-_REPORTS = re.compile(rb"(?:\x1b\[(?:[IO]|<35;\d+;\d+M|[?>][\d;]*(?:[cnu]|\$y))|\x1b\]\d[^\a\x1b]*(?:\a|\x1b\\))+")
+_KITTY_ENTER = re.compile(rb"\x1b\[13[;:\d]*u")
 
 
 class Client:
@@ -144,9 +144,10 @@ class Relay:
     def type(self, data: bytes) -> bool:
         """Returns whether Enter was among the keys."""
         self.inlet.write(data)
-        if not (0x1B in data and _REPORTS.fullmatch(data)):
-            self.typed_at = time.monotonic()
-        if is_submitted := 13 in data or b"[13" in data:
+        if 0x1B in data and not queries.has_key(data):
+            return False
+        self.typed_at = time.monotonic()
+        if is_submitted := 13 in data or (0x1B in data and bool(_KITTY_ENTER.search(data))):
             self.submitted_at, self.entered_at = time.time(), self.typed_at
         return is_submitted
 

@@ -203,6 +203,8 @@ class Watcher:
             self._agent_gone.within(LINGER_SECONDS)
         self.view = await self._view(with_text=bool(self.agent))
         seen = await self._observe()
+        if seen.activity == "working":  # its files may say otherwise only after its last output
+            self._last.within(_LAST_LOOK)
         is_new_job, self._is_new_job, is_at_prompt = self._is_new_job, False, leader == run.pid and not self.agent
         at, agent, view = self._looked_at, self.agent, self.view
         self._on_sight(
