@@ -108,7 +108,7 @@ def in_miniature(monkeypatch):
     monkeypatch.setattr(lag, "_LARGE_BYTES", 64)
     monkeypatch.setattr(lag, "_FLOOD_BYTES", 0)
     monkeypatch.setattr(lag, "_PATIENCE", 0)
-    monkeypatch.setattr(lag, "_MOST_SKIMMED_BYTES", 12_000)
+    monkeypatch.setattr(lag, "_MOST_BYTES", 12_000)
     monkeypatch.setattr(skim, "_LEAST_TAIL_BYTES", 64)
     monkeypatch.setattr(limits, "ROWS", 0)
 
@@ -163,7 +163,7 @@ if RECORDINGS:
     @pytest.mark.parametrize("path", sorted(Path(RECORDINGS).glob("*.raw")), ids=lambda path: path.name)
     def test_recordings_are_restored_exactly(tmp_path, in_miniature, monkeypatch, path):
         """Agents set much else as they draw, so each is also tried as a flood of one stretch of its drawing."""
-        monkeypatch.setattr(lag, "_MOST_SKIMMED_BYTES", 400_000)
+        monkeypatch.setattr(lag, "_MOST_BYTES", 400_000)
         size, data = tuple(map(int, path.suffixes[-2][1:].split("x"))), path.read_bytes()
         share_skipped(tmp_path / "whole", random.Random(0), data, size, 100, batch=4096)
         drawing, shares = re.sub(rb"\x1b\][^\a\x1b]*(?:\a|\x1b\\)|\x1b\[[\d;]*r", b"", data), []

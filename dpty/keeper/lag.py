@@ -14,13 +14,13 @@ from __future__ import annotations
 
 from dpty.limits import MIB
 from dpty.screen.skim import Skim, first_cut
-from dpty.store import journal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from dpty.screen.careful import CarefulScreen
+    from dpty.store.journal import Writer
 
-_MOST_UNREAD_BYTES, _MOST_SKIMMED_BYTES, _SMALLEST_CAP = 32 * MIB, 16 * MIB, 4 * MIB
+_MOST_BYTES, _SMALLEST_CAP = 32 * MIB, 4 * MIB  # of each of the two
 _LARGE_BYTES, _FLOOD_BYTES = 32 * 1024, 512 * 1024  # a flood is this much output in large pieces
 _PATIENCE = 8  # after a skim that saved little, this many times as much is shown in full
 
@@ -28,7 +28,7 @@ _PATIENCE = 8  # after a skim that saved little, this many times as much is show
 class Lag:
     """For the recorder's thread. The journal's capacity changes only with a checkpoint, when there is no lag."""
 
-    def __init__(self, written: journal.Writer, max_bytes: int) -> None:
+    def __init__(self, written: Writer, max_bytes: int) -> None:
         self._journal, self._has_room = written, max_bytes >= _SMALLEST_CAP
         self.unread = 0
         self._skim: Skim | None = None
@@ -41,7 +41,7 @@ class Lag:
 
     @property
     def most_unread(self) -> int:
-        return min(self._journal.capacity // 2, _MOST_UNREAD_BYTES) if self._has_room else 0
+        return min(self._journal.capacity // 2, _MOST_BYTES) if self._has_room else 0
 
     def forget(self) -> None:
         self.unread, self._skim = 0, None
@@ -52,9 +52,8 @@ class Lag:
         end = self._journal.end
         start, goal = end - len(batch) - self.unread, end - (unread or len(batch))
         self.unread = min(unread, end - start)
-        for entry in journal.read(self._journal.folder, start, goal) if goal > start else ():
-            if entry.data:
-                self._feed(screen, entry.at, entry.data)
+        for entry in self._journal.reread(start, goal):
+            self._feed(screen, entry.at, entry.data)
         if unread:
             return b""
         if may_skim:
@@ -64,15 +63,15 @@ class Lag:
 
     def end_skim(self, screen: CarefulScreen) -> None:
         def reread(start: int, end: int) -> bytes:
-            return b"".join(entry.data for entry in journal.read(folder, at + start, at + end))
+            return b"".join(entry.data for entry in self._journal.reread(at + start, at + end))
 
-        skim, self._skim, folder, at = self._skim, None, self._journal.folder, self._skim_at
+        skim, self._skim, at = self._skim, None, self._skim_at
         if skim:
             skipped, instead = skim.shortcut(reread)
             screen.feed(instead)
-            for entry in journal.read(folder, at + skipped, at + skim.size):
+            for entry in self._journal.reread(at + skipped, at + skim.size):
                 screen.feed(entry.data)
-            self._due = 0 if 2 * skipped > skim.size else _PATIENCE * max(skim.size, _LARGE_BYTES)
+            self._due = 0 if 2 * skipped > skim.size else min(_PATIENCE * max(skim.size, _LARGE_BYTES), 2 * _MOST_BYTES)
 
     def _feed(self, screen: CarefulScreen, at: int, data: bytes) -> bytes:
         is_large, replies = len(data) >= _LARGE_BYTES, b""
@@ -82,7 +81,7 @@ class Lag:
             if screen.terminal.between_sequences and not screen.widths.held:
                 self._skim, self._skim_at = Skim(screen), at
         if (skim := self._skim) and at == self._skim_at + skim.size and skim.take(data):
-            if skim.size > min(self._journal.capacity // 6, _MOST_SKIMMED_BYTES):
+            if skim.size > _MOST_BYTES or self.size > self._journal.capacity * 2 // 3:
                 self.end_skim(screen)
             return replies
         self.end_skim(screen)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-from importlib.machinery import PathFinder
 
 from dpty.errors import DptyError
 from dpty.screen import stand_ins
@@ -27,11 +26,11 @@ class ScreenError(DptyError):
 
 
 def _load() -> Any:
-    package = PathFinder.find_spec("pyghostty")
-    if package is None or package.origin is None:
-        raise ScreenError("pyghostty is not installed; reinstall dpty")
     name = "libghostty-vt.dylib" if sys.platform == "darwin" else "libghostty-vt.so"
-    return ffi.dlopen(os.path.join(os.path.dirname(package.origin), "_lib", name))
+    for folder in sys.path:
+        if os.path.exists(path := os.path.join(folder, "pyghostty", "_lib", name)):
+            return ffi.dlopen(os.path.abspath(path))
+    raise ScreenError("pyghostty is not installed; reinstall dpty")
 
 
 lib = _load()

@@ -12,7 +12,7 @@ there are two proofs, and without one nothing is skipped.
 from __future__ import annotations
 
 import re
-from collections import deque
+from collections import Counter, deque
 
 from dpty import limits
 from dpty.screen import sequences
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 # Every sequence but those that draw, or are cut short by the end. It captures the switches, of which only the last of
 # each counts: the cursor's visibility, synchronized output, ASCII as the character set, and clearing the scrollback.
 _OTHER = rb"\x1b(?!\[[0-9;:]*+[m@-HKLMPSTX`df]|\[[012]?J|M|(?:\[[0-9;:?]*+|\()?\Z)(\[\?(?:25|2026)[hl]|\(B|\[3J|)"
-_COLOUR, _UP, _JUMP = rb"\x1b\[[0-9;:]*+m", rb"\x1b\[([0-9]*+)[0-9;:]*+[AF]", rb"\x1b(?:M|\[[0-9;:]*+[HLMSTdf])"
+_COLOUR, _UP_OR_JUMP = rb"\x1b\[[0-9;:]*+m", rb"\x1b(?:\[[0-9;:]*+[AFHLMSTdf]|M)"
 _PLAIN_PENS = (b"\x1b[0m", b"\x1b[m", b"\x1b[00m")
 _ODD_COLOUR = b"48;2;3;251;7m"
 _REVERSE_WRAP_MODES = (45, 1045)
@@ -51,12 +51,12 @@ def _pen(terminal: Terminal) -> bytes:
 
 def _descent(piece: bytes) -> int | None:
     """At least how many rows it moves down, if it never jumps."""
-    if b"\x1b" not in piece:
-        return piece.count(b"\r\n")
-    if re.search(_JUMP, piece):
-        return None
-    ups = re.findall(_UP, piece)
-    return piece.count(b"\r\n") - sum(max(1, int(count.lstrip(b"0")[:9] or 1)) for count in ups)
+    rows, moves = piece.count(b"\r\n"), re.findall(_UP_OR_JUMP, piece) if b"\x1b" in piece else []
+    for move, times in Counter(moves).items():
+        if not (up := re.fullmatch(rb"\x1b\[([0-9]{0,5})[AF]", move)):
+            return None
+        rows -= times * max(1, int(up[1] or 1))
+    return rows
 
 
 class Skim:

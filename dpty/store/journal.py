@@ -173,6 +173,13 @@ class Writer:
             start = self._spans[-1][0] if self._spans else self._segment_for(self.end)
             self._note(start, {"at": self.end, "size": self.size, "restart": restart})
 
+    def reread(self, start: int, end: int) -> Iterator[Entry]:
+        """Like `read`, but with no marks, and with no need to list the folder."""
+        for fd, first, at, stop in stretches(self.folder, self._spans, start, end):
+            while at < stop and (data := os.pread(fd, min(_READ_SIZE, stop - at), at - first)):
+                yield Entry(at=at, data=data)
+                at += len(data)
+
     def sync(self) -> None:
         """May run in another thread than the writes."""
         while self._unsynced:
