@@ -16,15 +16,15 @@ from dpty.cli import cli
 DOCS = Path(__file__).parent
 TOPICS = {
     "dpty": "commands#Naming sessions, sessions#The picker, README#Words",
-    "new": "sessions#Starting, sessions#Restarting, agents#What is launched",
+    "new": "sessions#Starting, sessions#Restart policies, agents#What is launched",
     "attach": "terminals#Attaching, terminals#Detaching, terminals#Sharing, terminals#At every login",
     "switch": "terminals#Switching",
     "detach": "terminals#Detaching",
     "ls": "sessions#The list, scripting#ls and requests in JSON",
     "status": "attention#What counts, attention#In a prompt or status bar",
-    "set": "sessions#Changing, sessions#Restarting",
+    "set": "sessions#Changing, sessions#Restart policies",
     "stop": "sessions#Stopping",
-    "restart": "sessions#Restarting, sessions#Stopping",
+    "restart": "sessions#Restarting, sessions#Restart policies, sessions#Stopping",
     "resume": "sessions#Resuming, reboots#After a reboot, attention#Interrupted turns",
     "forget": "sessions#Forgetting",
     "reload": "keepers#Upgrading",
@@ -112,8 +112,7 @@ def roff(block):
             f"{label}: {cell}" if heading[2:] else cell for label, cell in zip(heading[1:], cells, strict=True) if cell
         ]
         text += f".TP\n{prose(term) or '...'}\n" + ".br\n".join(f"{prose(each)}\n" for each in labelled)
-    title = " / ".join(heading[: 1 if heading[2:] else 2])
-    return f".PP\n\\fI{escape(title.replace('`', ''))}\\fR\n{text}"
+    return f".PP\n\\fI{escape(heading[0].replace('`', ''))}\\fR\n{text}"
 
 
 def is_status(block):
@@ -174,17 +173,19 @@ def page(word, command):
     options = [each.get_help_record(context) for each in command.params if isinstance(each, click.Option)]
     topics = {topic.partition("#")[2]: section(topic) for topic in TOPICS[word].split(", ")}
     text = "\n".join(block for blocks in topics.values() for block in blocks)
-    description = "".join(map(roff, inspect.cleandoc(command.help).split("\n\n")))
-    for heading, blocks in topics.items():
-        description += f".SS {escape(heading)}\n" * (heading != word)
-        description += "".join(roff(block) for block in blocks if not is_status(block))
+    summary = inspect.cleandoc(command.help).partition("\n\n")[0]  # the manual says the rest at more length
+    (_, first), *others = (
+        (heading.upper(), "".join(roff(block) for block in blocks if not is_status(block)))
+        for heading, blocks in topics.items()
+    )
     listed = [(f"`dpty-{each}`(1)", sub.get_short_help_str(200)) for each, sub in subcommands().items()]
     parts = {
         "NAME": f"{escape(name)} \\- {escape(command.get_short_help_str(200))}\n",
         "SYNOPSIS": prose(f"`{usage}` {' '.join(command.collect_usage_pieces(context))}") + "\n",
-        "DESCRIPTION": description,
+        "DESCRIPTION": roff(summary) + first,
         "OPTIONS": terms((f"`{flags}`", meaning) for flags, meaning in options),
         "COMMANDS": terms(listed) if command is cli else "",
+        **dict(others),
         "EXAMPLES": literal(command.epilog),
         "EXIT STATUS": terms(statuses(word)),
         "SETTINGS": terms(settings(word, text)),
@@ -194,7 +195,7 @@ def page(word, command):
     }
     title = f'.TH {escape(name.upper())} 1 "" "dpty {dpty.__version__}" "dpty manual"\n.ad l\n.nh\n'
     whole = title + "".join(f".SH {heading}\n{body}" for heading, body in parts.items() if body)
-    return f"{name}.1", re.sub(r"(?m)^(\.S[HS] .*\n)\.PP\n", r"\1", whole)
+    return f"{name}.1", re.sub(r"(?m)^(\.SH .*\n)\.PP\n", r"\1", whole)
 
 
 def pages():

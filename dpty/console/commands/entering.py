@@ -41,7 +41,7 @@ def new(cmd: tuple[str, ...], detached: bool, nest: bool, size: tuple[int, int] 
     return switching.enter_new(Client(), session, nest=nest)
 
 
-@command("dpty attach work\ndpty attach --share work\nssh -t host dpty attach -c main", "attach")
+@command("dpty attach work\ndpty attach --share work\ndpty attach -c box:main", "attach")
 @option("-c", "--create", is_flag=True, help="Create a shell of that name if there is none, or reopen it.")
 @option("--read-only", is_flag=True, help="Watch without replacing, typing or resizing.")
 @option("--share", is_flag=True, help="Join without replacing. Whoever typed last sets the size.")
