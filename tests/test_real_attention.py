@@ -1,4 +1,4 @@
-"""Turns of the real claude and codex that finish unseen, or are cut off."""
+"""Turns of the real agents that finish unseen, or are cut off."""
 
 import os
 import re
@@ -10,7 +10,7 @@ import pytest
 from tests.support.driver import until
 from tests.test_real_agents import command, hear, type_into_shell
 
-pytestmark = [pytest.mark.usefixtures("sandbox"), pytest.mark.parametrize("agent", ["claude", "codex"])]
+pytestmark = pytest.mark.usefixtures("sandbox")
 
 
 def shut_down(dpty, session):
@@ -24,7 +24,10 @@ def shut_down(dpty, session):
     dpty.reach(session, status="lost", attention="interrupted")
 
 
-@pytest.mark.parametrize("is_typed", [False, True], ids=["own", "typed"])
+@pytest.mark.parametrize(
+    ("agent", "is_typed"),
+    [("claude", False), ("claude", True), ("codex", False), ("codex", True), ("copilot", False), ("opencode", True)],
+)
 def test_a_turn_that_is_cut_off_is_continued_once(dpty, sandbox, agent, is_typed):
     dpty.configure('continue_prompt = "say:again"')
     session = type_into_shell(dpty, command(agent)) if is_typed else dpty.new(*command(agent))

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import json
 import re
 
 from dpty.agents.base import UUID, Agent, Context, Observation
-from dpty.agents.evidence import held_open, tail
+from dpty.agents.evidence import held_open, tail, unix_time
 from dpty.agents.grammar import Grammar
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from dpty.system.processes import Process
+
+_BUSY = r"(?m)^(?:─{20,}|╹▀+)\n [●◉◎○] .*\besc\b.*(?:\n.*){0,2}\Z"  # its spinner, below the input box
+_CALL_BOUNDS = rb'\{"type":"(assistant\.turn_(start|end)|abort|session\.error)"'
 
 
 class Copilot(Agent):
@@ -49,12 +53,35 @@ class Copilot(Agent):
         (r"│ Do you want to .*(\n│.*)*\n╰─+╯", "asking"),
         (r"│ ❯ \d+\. .*(\n│.*)*\n╰─+╯", "waiting"),
     )
+    input_box = r"^(?:─{20}.*\n(?:❯|(?=!))|╻▄+\n┃)((?:.*\n)*?)(?:─{20}|╹)"  # without true colour, and with
+    says_idle_early = True
     enter_delay = 0.2
 
     def observe(self, processes: list[Process], context: Context) -> Observation:
+        conversation = self._shown_conversation(processes)
+        return Observation(conversation=conversation, activity=self._activity(conversation, processes[0], context))
+
+    def _shown_conversation(self, processes: list[Process]) -> str | None:
         # Going back to a conversation that is still open shows only in its log.
         for _, log in held_open(processes, r"/process-[\d-]+-(\d+)\.log$"):
             if shown := re.findall(rf"Registering foreground session: ({UUID})", tail(log).decode(errors="ignore")):
-                return Observation(conversation=shown[-1])
-        held = [id for id, _ in held_open(processes, rf"/session-state/({UUID})/inuse\.\d+\.hold$")]
-        return Observation(conversation=held[0] if held else None)
+                return str(shown[-1])
+        held = held_open(processes, rf"/session-state/({UUID})/inuse\.\d+\.hold$")
+        return held[0][0] if held else None
+
+    def _activity(self, conversation: str | None, process: Process, context: Context) -> str | None:
+        """Its record shows a call of the model and its tools, even under a menu. Its spinner fills the gaps between."""
+        if re.search(_BUSY, context.screen.rstrip()):
+            return "working"
+        records = self.traces(conversation, context) if conversation else []
+        if records and _open_call_began(records[0]) > (process.started_at() or 0):  # or else a kill cut it off
+            return "working"
+        return None if self.input_text(context.screen) is None else "idle"
+
+
+def _open_call_began(record: str) -> float:
+    """0 if the last call has ended."""
+    for line in reversed(tail(record).split(b"\n")[:-1]):
+        if re.match(_CALL_BOUNDS, line) and not (event := json.loads(line)).get("agentId"):  # a subagent's has one
+            return unix_time(event["timestamp"]) if event["type"] == "assistant.turn_start" else 0
+    return 0

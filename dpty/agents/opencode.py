@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 
 from dpty.agents.base import Agent, Context, Observation
 from dpty.agents.evidence import held_open, typed_here
@@ -23,6 +24,12 @@ _RECENT_MESSAGES = """
 _TITLED = (
     "select id from session where parent_id is null and directory = ?2 and substr(title, 1, 37) = substr(?1, 1, 37)"
 )
+_OPEN_MESSAGE = """
+    select time_created / 1000.0 from (
+        select time_created, data from message where session_id = ? and json_extract(data, '$.role') = 'assistant'
+        order by time_created desc limit 1
+    ) where json_extract(data, '$.time.completed') is null"""
+_BUSY = r"(?m)^ *╹▀+.*\n.*\besc (again to )?interrupt"  # beside its spinner, below the input box
 
 
 class Opencode(Agent):
@@ -47,6 +54,8 @@ class Opencode(Agent):
     id_pattern = r"ses_\w+"
     resume_words = ("--session", "{id}")
     screen_signs = ((r"Allow once +Allow always +Reject.*(\n.*)?", "asking"),)
+    input_box = r"^((?: *┃.*\n)+?) *┃.*\n *╹"  # its last row names the model
+    says_idle_early = True
     enter_delay = 0.2
 
     def usual_root(self, env: Mapping[str, str]) -> str:
@@ -59,7 +68,7 @@ class Opencode(Agent):
 
     def observe(self, processes: list[Process], context: Context) -> Observation:
         if context.title == "OpenCode" and "Ask anything" in context.screen:
-            return Observation(conversation="")
+            return Observation(conversation="", activity="idle")
         if not held_open(processes, r"(-shm)$"):
             return Observation()  # it is still opening the database, and would exit if it found our lock there
         recent = self._query(context, _RECENT_MESSAGES, (context.submitted_at - 1) * 1000)
@@ -67,7 +76,24 @@ class Opencode(Agent):
         if not found and context.title.startswith("OC | "):
             titled = self._query(context, _TITLED, context.title[5:], processes[-1].cwd() or context.cwd) or []
             found = titled[0][0] if len(titled) == 1 else None
-        return Observation(conversation=found)
+        return Observation(conversation=found, activity=self._activity(found, processes[0], context))
+
+    def input_text(self, screen: str) -> str | None:
+        edges = re.findall(r"(?m)^ *╹▀+", screen)
+        rows = [row[: len(edges[-1])] for row in screen.split("\n")] if edges else []  # without the sidebar
+        if re.search(r"┃ +Shell\b.*\n *╹", screen):
+            return "!"  # which has made it a shell's prompt
+        text = super().input_text("\n".join(rows))
+        return "" if re.fullmatch(r'Ask anything\S* "[^"]*"', text or "") else text
+
+    def _activity(self, found: str | None, process: Process, context: Context) -> str | None:
+        """Its database shows a message being written, even under a menu. Its spinner fills the gaps between."""
+        if re.search(_BUSY, context.screen):
+            return "working"
+        began = self._query(context, _OPEN_MESSAGE, found or context.conversation)
+        if began and began[0][0] > (process.started_at() or 0):  # or else a kill cut it off
+            return "working"
+        return None if began is None or self.input_text(context.screen) is None else "idle"
 
     def _query(self, context: Context, sql: str, *values: object) -> list[Any] | None:
         """None if the database cannot be read just now."""
