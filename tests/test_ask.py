@@ -1,16 +1,19 @@
 """`ask` and `transcript` with a scripted agent, for what a real one cannot be made to do."""
 
 import json
+import os
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 import dpty as api
 from dpty.agents.transcripts import READERS, turns
 from dpty.agents.transcripts.turns import Kind, Step
+from dpty.system.streams import unread_input
 from tests.support import scripted_claude
 from tests.support.driver import python, until
 from tests.support.scripted_claude import ending, line
@@ -64,6 +67,54 @@ def test_the_same_words_sent_just_before_are_not_taken_for_ours(dpty, agent):
     session.send("same")
     reply = session.ask("same")
     assert [message.time for message in session.transcript() if message.role == "user"][1:] == [reply.started_at]
+
+
+@pytest.mark.parametrize("has_box", [True, False])
+def test_a_draft_is_neither_sent_nor_lost_even_by_a_new_keeper(dpty, agent, has_box):
+    if not has_box:
+        (dpty.project / "boxless").touch()
+    assert dpty("ask", agent, "one") == "heard:one\n"
+    terminal = dpty.attach(agent)
+    terminal.type("half a")
+    terminal.detach()
+    dpty.replace_keeper(agent)
+    assert "nothing was typed" in dpty.error("ask", agent, "two", status=125)
+    dpty("send", agent, " thought")
+    until(lambda: "heard:half a thought" in dpty("transcript", agent))
+    assert dpty("ask", agent, "three") == "heard:three\n"
+
+
+def test_nothing_is_typed_at_an_agent_that_is_slow_to_start_again(dpty):
+    script = install_agent(dpty)
+    slow = """    if RECORD.exists():
+        time.sleep(5)
+    tty.setraw(0)
+"""
+    script.write_text(script.read_text().replace("    tty.setraw(0)\n", slow))  # which throws away what has been typed
+    dpty("ask", session := dpty.new("claude"), "one")
+    dpty("restart", session)
+    assert dpty("ask", session, "two") == "heard:two\n"
+
+
+def test_a_draft_that_has_been_erased_is_none(dpty, agent):
+    dpty("send", agent, "--no-enter", "never mind")
+    dpty("send", agent, "-k", "ctrl-u")
+    assert dpty("ask", agent, "one") == "heard:one\n"
+
+
+def test_a_key_that_comes_while_the_prompt_is_typed_is_not_submitted(dpty, agent):
+    dpty("ask", agent, "one")
+    terminal, program = dpty.attach(agent), psutil.Process(dpty.info(agent)["pid"])
+    with open(program.terminal(), "rb", opener=lambda path, flags: os.open(path, flags | os.O_NOCTTY)) as its_input:
+        program.suspend()  # Enter waits until the text has been read
+        ask = dpty.start("ask", agent, "two")
+        before = until(lambda: unread_input(its_input.fileno()))
+        terminal.type("x")
+        until(lambda: unread_input(its_input.fileno()) > before)
+        program.resume()
+    assert (ask.wait(30), b"but not Enter" in ask.stderr.read()) == (125, True)
+    dpty.wait(agent, "--screen", "twox")
+    assert "two" not in dpty("transcript", agent)
 
 
 def test_a_reply_cannot_command_a_terminal(dpty, agent):

@@ -108,7 +108,7 @@ def test_requests_failures_and_interruptions(dpty, sandbox, agent):
     status, out, error = finish(ask)
     assert (status, out, "interrupted" in error) == (125, "", True), error
     if agent in ("claude", "grok", "copilot"):
-        assert "back in the agent's input box" in dpty.error("ask", session, "say:joined", status=125)
+        assert "waiting in the agent's input box" in dpty.error("ask", session, "say:joined", status=125)
         dpty("send", session, "-k", "ctrl-u")
         until(lambda: "hold:stopped" not in "".join(dpty("screen", session).splitlines()[-6:]))
     answer = json.loads(dpty("ask", session, "say:after", "--json"))
@@ -119,19 +119,26 @@ def test_requests_failures_and_interruptions(dpty, sandbox, agent):
 def test_an_ask_waits_for_the_turn_before_it_and_ends_with_a_kill(dpty, sandbox, agent):
     session = dpty.new(agent)
     assert dpty("ask", session, "say:one") == "heard:one\n"
+    dpty("send", session, "--no-enter", "draft")
+    assert "waiting in the agent's input box" in dpty.error("ask", session, "say:joined", status=125)
+    dpty("send", session, "-k", "ctrl-u")
+    until(lambda: "draft" not in dpty("screen", session))
     assert "the turn goes on" in dpty.error("ask", session, "hold:slow", "--timeout", "2", status=124)
     until(lambda: is_with_model(sandbox, "hold:slow"))
+    dpty.reach(session, activity="working")
     assert "nothing was typed" in dpty.error("ask", session, "say:early", "--timeout", "1", status=124)
     ask = dpty.start("ask", session, "say:next")
     sandbox.release()
     assert finish(ask) == (0, "heard:next\n", "")
     assert ("assistant", "heard:slow") in said(dpty, session)
+    dpty.reach(session, activity="idle")
 
     (dpty.home / "release").unlink()
     ask = dpty.start("ask", session, "hold:killed")
     until(lambda: is_with_model(sandbox, "hold:killed"))
+    dpty.reach(session, activity="working")
     os.kill(dpty.info(session)["pid"], signal.SIGKILL)
     status, out, error = finish(ask)
     assert (status, out, "ended before" in error) == (125, "", True), error
-    dpty.reach(session, restarts=1)
+    dpty.reach(session, restarts=1, activity="idle", attention="interrupted")
     assert dpty("ask", session, "say:again") == "heard:again\n"

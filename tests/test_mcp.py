@@ -168,6 +168,16 @@ def test_nothing_is_typed_at_a_request_even_where_agents_may_approve(dpty, tools
     assert "could grant a request" in tools.error("send", session=dpty.new("claude"), keys=["1"])
 
 
+def test_a_prompt_does_not_take_a_persons_draft_along(dpty, tools):
+    install_agent(dpty)
+    dpty("send", session := dpty.new("claude"), "--no-enter", "half")
+    assert "nothing was typed" in tools.error("send", session=session, text="one")
+    assert "whole prompt" in tools.error("send", session=session, text="")
+    dpty("send", session, "-k", "ctrl-u")
+    tools("send", session=session, text="one")
+    until(lambda: "heard:one" in dpty("transcript", session))
+
+
 def test_a_shell_that_the_tools_made_cannot_approve(dpty, tools):
     dpty.wait(asking := dpty.new("sh", "-c", ASKING), "--activity", "waiting")
     shell = tools("new", command=BASH)["id"]

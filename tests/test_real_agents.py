@@ -35,15 +35,27 @@ def command(agent, prompt=None):
     return [*flags, *before_prompt, prompt] if prompt else flags
 
 
+RESUMED_FROM = (
+    "projects/*/*.jsonl",
+    "sessions/*/*/*/rollout-*.jsonl",
+    "sessions/*/*/updates.jsonl",
+    "chats/session-*.jsonl",
+    "session-state/*/events.jsonl",
+    "*.db-wal",
+)
+
+
 def is_saved(dpty, word):
+    """Agents also write a reply to logs and indexes, and may do that first."""
+
     def holds(path):
         try:
-            return path.name != "requests.jsonl" and f"heard:{word}".encode() in path.read_bytes()
+            return f"heard:{word}".encode() in path.read_bytes()
         except OSError:
             return False
 
     paths = (Path(folder, name) for folder, _, names in os.walk(dpty.home) for name in names)
-    return any(holds(path) for path in paths if path.suffix in (".jsonl", ".db-wal") and "unified" not in path.name)
+    return any(holds(path) for path in paths if any(map(path.match, RESUMED_FROM)) and "session-store" not in path.name)
 
 
 def hear(dpty, session, word):

@@ -31,6 +31,7 @@ def paste(text):
         pytest.param({}, LISTENING, "idle", 1, 0.01, True, id="it says so"),
         pytest.param({"says_idle_early": True}, LISTENING, "idle", 1, 0.5, False, id="it says so early"),
         pytest.param({"says_idle_early": True}, LISTENING, "idle", 2, 1.1, True, id="and then settles"),
+        pytest.param({"says_idle_early": True, "input_box": "❯"}, LISTENING, "idle", 9, 5, False, id="with no box yet"),
         pytest.param({}, View(accepts_paste=True), "idle", 5, 5, False, id="a blank screen"),
         pytest.param({}, LISTENING, None, 2, 1.1, True, id="it listens and is quiet"),
         pytest.param({"title_signs": (("x", "idle"),)}, LISTENING, None, 2, 1.1, False, id="its title is to come"),

@@ -42,6 +42,7 @@ class Gemini(Agent):
     start_flag = "--session-id"
     title_signs = (("^✋", "asking"), ("^✦", "working"), ("^◇", "idle"))
     screen_signs = ((r"│ ● +\d+\. .*(\n *│.*)*\n *╰─+╯", "waiting"),)
+    input_box = r"^│? (?:[>*]|(?=!))(?:   (?:Type your|Press ').*)?(.*\n(?:(?:│?   .*)?\n)*)"
     is_tied_to_directory = True
     says_idle_early = True  # a prompt sent then would miss the resumed history
     enter_delay = 0.2

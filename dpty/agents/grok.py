@@ -46,6 +46,7 @@ class Grok(Agent):
     start_flag = "--session-id"
     title_signs = (("^⚠ Action Required", "asking"), ("^[⠀-⣿]", "working"), ("(^| - )grok$", "idle"))
     screen_signs = ((r"Yes, proceed +y\n +No, quit +n(\n.*)?", "waiting"),)
+    input_box = r"^ *╭─.*\n *│ (?:❯|(?=!))((?:.*\n)*?) *╰"
     enter_delay = 0.1
 
     def has_messages(self, conversation: str, context: Context) -> bool:

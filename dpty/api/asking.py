@@ -14,26 +14,28 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from itertools import takewhile
 
-from dpty import agents, checks
+from dpty import agents, checks, limits
+from dpty.agents import hints
 from dpty.agents.transcripts import READERS, turns
 from dpty.agents.transcripts.turns import Kind, Step, Turn
+from dpty.api.connection import connect_to_running
 from dpty.api.conversation import Reply, not_an_agent
 from dpty.api.feed import Feed
 from dpty.api.record_follower import RecordFollower
 from dpty.api.text import read_screen
-from dpty.errors import Conflict, Ended, InvalidInput, TimedOut
-from dpty.messages import Follow
+from dpty.errors import Conflict, Ended, Hibernating, InvalidInput, TimedOut
+from dpty.messages import Follow, Send
 from dpty.store.record import Status
 from dpty.store.state import SessionFiles
 from dpty.system.processes import Process
 
-_LOCK = "ask"  # held for the whole of an ask; it holds a mark of the prompt until that has been answered
+_LOCK = "ask"  # held for the whole of an ask
 _LOOK_SECONDS = 0.02
 _LULL_SECONDS = 1.0  # after which an idle agent that has not marked its end is taken to have ended
 _SILENCE_SECONDS = 2.0  # after which an idle agent that has recorded no end is taken to have been interrupted
 _UPTAKE_SECONDS, _COMMAND_SECONDS = 15.0, 4.0  # for a prompt, or a slash command, to show in the record
 _ENTER_SECONDS, _FIRST_PROMPT_SECONDS = 3.0, 60.0
-_MARK_LETTERS = 12
+_OPENING_LETTERS = 12
 _AT_WORK = ("working", "waiting")
 
 
@@ -41,7 +43,7 @@ def ask(
     files: SessionFiles,
     text: str,
     timeout: float | None,
-    send: Callable[[str], None],
+    send: Callable[..., None],
     on_waiting: Callable[[str], None] | None = None,
 ) -> Reply:
     if not checks.check_storable("the prompt", text).strip():
@@ -58,6 +60,28 @@ def ask(
         question.await_turn()
         question.put(send)
         return question.await_reply(send)
+
+
+def submit(files: SessionFiles, text: str, send: Callable[..., None]) -> None:
+    """As `send`, but it raises Conflict rather than submit anything that someone else has typed."""
+    if len(data := os.fsencode(text)) > limits.INPUT_BYTES:
+        raise InvalidInput(f"the prompt is over the limit of {limits.INPUT_BYTES // limits.MIB} MiB; shorten it")
+    while True:
+        try:
+            with connect_to_running(files) as connection:
+                knows_drafts = "send.alone" in connection.features  # a keeper of 0.2.0 does not
+                if text and not knows_drafts and _in_box(files):
+                    raise Conflict(hints.HALF_TYPED.format(files.reference()))
+                connection.ask(Send(alone=knows_drafts), data)
+                return
+        except Hibernating:
+            send("", enter=False)  # which wakes it, and types nothing
+
+
+def _in_box(files: SessionFiles) -> str:
+    record = files.record()
+    agent = agents.AGENTS.get(record.typed_kind or record.kind)
+    return (agent and agent.input_text(hints.blanked(read_screen(files, ansi=True)))) or ""
 
 
 class _Question:
@@ -101,17 +125,14 @@ class _Question:
                     return
             self._pause()
 
-    def put(self, send: Callable[[str], None]) -> None:
+    def put(self, send: Callable[..., None]) -> None:
         if not self._record.has_agent:
             raise not_an_agent(self._files, "shell")
-        if self._feed and not self._feed.farewell:
-            self._refuse_if_drafted()
-        self._mark(_mark_of(self._text))
         self._sent_at = int(time.time() * 1000) / 1000  # agents round down too
-        send(self._text)
+        submit(self._files, self._text, send)
         self._follow()  # afresh, since what the keeper said before the prompt no longer holds
 
-    def await_reply(self, send: Callable[[str], None]) -> Reply:
+    def await_reply(self, send: Callable[..., None]) -> Reply:
         assert self._sent_at
         turn: Turn | None = None
         damage, has_worked, has_pressed_again = None, False, False
@@ -136,8 +157,8 @@ class _Question:
                 raise Ended(f"the agent in {self._name} ended before it had answered; see dpty events {self._name}")
             if not (turn or has_pressed_again) and quiet_for > _ENTER_SECONDS:
                 has_pressed_again = True
-                if self._is_in_input_box([_mark_of(self._text)]):
-                    send("")  # an agent that is short of CPU takes Enter for part of the paste
+                if self._is_still_in_box():
+                    submit(self._files, "", send)  # an agent that is short of CPU takes Enter for part of the paste
                     continue
             if not turn and quiet_for > (_COMMAND_SECONDS if self._is_command else _UPTAKE_SECONDS):
                 self._explain_silence(status, damage)
@@ -174,7 +195,6 @@ class _Question:
             raise self._record.conversation.damaged(self._record.transcript, damage)
         if outcome == "interrupted":
             raise self._no_reply("was interrupted")
-        self._mark("")
         if outcome == "failed":
             raise self._no_reply(f"failed ({' '.join(turn.error.split())[:300]})")
         if not turn.reply:
@@ -203,25 +223,9 @@ class _Question:
             return False
         return turn.last.time > _agent_start(status)
 
-    def _refuse_if_drafted(self) -> None:
-        """Several agents put an interrupted prompt back in their input box, where ours would be joined to it."""
-        marks = [os.pread(self._lock, 256, 0).decode(errors="ignore")]
-        marks += [_mark_of(self._before.opening.text)] if self._before and not self._before.reply else []
-        if any(marks) and self._is_in_input_box(marks):
-            raise Conflict(
-                "an interrupted prompt is back in the agent's input box, so nothing was typed; "
-                f"clear it with dpty send {self._name} -k ctrl-u, or attach"
-            )
-
-    def _is_in_input_box(self, marks: list[str]) -> bool:
-        pattern = READERS[self._record.conversation.kind].input_line
-        line = "".join(re.findall(pattern, read_screen(self._files), re.MULTILINE)[-1:]) if pattern else ""
-        shown = _mark_of(line)
-        return line.startswith("[Paste") or any(shown and mark.startswith(shown) for mark in marks)
-
-    def _mark(self, mark: str) -> None:
-        os.ftruncate(self._lock, 0)
-        os.pwrite(self._lock, mark.encode(), 0)
+    def _is_still_in_box(self) -> bool:
+        in_box = _in_box(self._files)
+        return in_box.startswith("[Paste") or "" != _opening_of(in_box) == _opening_of(self._text)
 
     def _try_lock(self) -> bool:
         with suppress(BlockingIOError):
@@ -241,11 +245,11 @@ class _Question:
     def _pause(self) -> None:
         status = self._files.stored_status()
         notices = {
-            each["id"]: f"waiting for permission: {each['summary'][:200]}; see dpty requests"
+            each["id"]: f"still waiting, until a request is answered (see dpty requests): {each['summary'][:200]}"
             for each in status.requests
         }
         if status.activity == "waiting" and not (notices or self._told):
-            notices = {"": f"the agent is waiting for an answer; use dpty attach {self._name}"}
+            notices = {"": f"still waiting, until the agent's dialog is answered; use dpty attach {self._name}"}
         for key in notices.keys() - self._told if self._on_waiting else ():
             assert self._on_waiting
             self._on_waiting(notices[key])
@@ -286,5 +290,5 @@ def _agent_start(status: Status) -> float:
     return Process(program.foreground()).started_at() or program.started_at() or 0
 
 
-def _mark_of(prompt: str) -> str:
-    return re.sub(r"\W", "", prompt[:200])[:_MARK_LETTERS]
+def _opening_of(prompt: str) -> str:
+    return re.sub(r"\W", "", prompt[:200])[:_OPENING_LETTERS]

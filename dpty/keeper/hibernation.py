@@ -59,12 +59,9 @@ class Hibernation:
         self.timer = Timer(loop, lambda: spawn(loop, self._on_due()))
         self._due_at: float | None = memo.get("due_at")
         self._first_turn_at: float | None = memo.get("first_turn_at")
-        # Any key since this one may be a draft. Only the start of a turn shows that the agent took what was typed.
-        self._sent_at: float = memo.get("sent_at", float("-inf"))
-        self._had_draft: bool = memo.get("had_draft", False)
 
     def memo(self) -> dict[str, Any]:
-        return {name: getattr(self, f"_{name}") for name in ("due_at", "first_turn_at", "sent_at", "had_draft")}
+        return {"due_at": self._due_at, "first_turn_at": self._first_turn_at}
 
     def due_in(self) -> float | None:
         return None if self._due_at is None else max(0, self._due_at - time.monotonic())
@@ -80,18 +77,10 @@ class Hibernation:
             self.timer.start(self.due_in() or 0)
 
     def on_news(self, before: Status, status: Status) -> None:
-        relay = self._mode.relay
         if status.pid != before.pid:
-            self._first_turn_at, self._sent_at = None, relay.typed_at
-        if status.activity != before.activity:
-            if status.activity == "waiting":
-                self._had_draft = self._has_draft()
-            elif before.activity == "waiting":  # the keys since then were the answer
-                self._sent_at = self._sent_at if self._had_draft else relay.typed_at
-            elif status.activity == "working":
-                self._sent_at = relay.entered_at
-            if status.activity == "working":
-                self._first_turn_at = self._first_turn_at or time.time() - _NOTICED_LATE_SECONDS
+            self._first_turn_at = None
+        if status.activity == "working" != before.activity:
+            self._first_turn_at = self._first_turn_at or time.time() - _NOTICED_LATE_SECONDS
         self.review(status)
 
     async def hibernate(self, *, force: bool) -> None:
@@ -111,15 +100,12 @@ class Hibernation:
             activity="waiting" if self._mode.requests.open else self._mode.activity.for_waiters,
             is_attached=self._mode.relay.driver is not None,
             is_in_shell=record.kind == "shell",
-            has_draft=self._has_draft(),
+            has_draft=self._mode.draft.is_possible,
             job=job,
         )
         if reason := obstacle(standing, force=force):
             raise Conflict(f"session {record.name} was left running: {reason}")
         self._life.handle(Event.HIBERNATE)
-
-    def _has_draft(self) -> bool:
-        return self._mode.relay.typed_at > self._sent_at
 
     def _survey(self, agent: Agent, top: Process, context: Context) -> tuple[bool, str | None]:
         """What it started before its first turn, such as MCP servers, it will start again when it wakes."""

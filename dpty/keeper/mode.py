@@ -9,6 +9,7 @@ from dpty.errors import Conflict
 from dpty.keeper.follower import Follower
 from dpty.keeper.relay import Relay
 from dpty.keeper.watch.activity import Activity
+from dpty.keeper.watch.draft import Draft
 from dpty.keeper.watch.requests import Requests
 from dpty.keeper.watch.watcher import Watcher
 from dpty.values import Any
@@ -47,8 +48,9 @@ class Mode:
         size = order.size if order else tuple(self._recalled["size"])
         self.recorder = self._make_recorder(tether, found, size or (*ledger.found_status.size, 0, 0))
         self.relay = Relay(loop, ledger, self.recorder, self._on_attachment)
-        self.activity = Activity(loop, on_change)
-        self.requests = Requests(loop, ledger, self.relay, on_change)
+        self.draft = Draft(loop, self._recalled.get("draft", {}), on_change)
+        self.activity = Activity(loop, self._on_activity)
+        self.requests = Requests(loop, ledger, self.relay, self._on_activity)
         self.watcher = Watcher(loop, ledger, self.relay, self.activity, self._view, self._on_sight)
 
     @property
@@ -76,6 +78,7 @@ class Mode:
             "driver": driver.peer.pid if driver else None,
             "relay": self.relay.memo(with_keys=bool(self.watcher.agent or self.requests.open)),
             "activity": self.activity.memo(),
+            "draft": self.draft.memo(),
             "requests": self.requests.memo(),
             "watcher": self.watcher.memo(),
         }
@@ -113,6 +116,7 @@ class Mode:
         """`reason` is why there is a new run, unless it is the first."""
         self.relay.connect(run)
         self.watcher.begin(run)
+        self.draft.clear()
         if is_prompted:
             self.activity.expect_work()
 
@@ -186,7 +190,12 @@ class Mode:
 
     def _on_recorded(self, entry: Entry, replies: bytes) -> None:
         self.relay.on_recorded(entry, replies)
-        self.watcher.on_output()
+        if entry.restart is None:  # or our own line between two runs would pass for the agent's first words
+            self.watcher.on_output()
+
+    def _on_activity(self) -> None:
+        self.draft.on_activity("waiting" if self.requests.open else self.activity.shown)
+        self._on_change()
 
     def _on_attachment(self) -> None:
         self.requests.update_clocks()

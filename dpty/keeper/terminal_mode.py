@@ -51,7 +51,9 @@ class TerminalMode(Mode):
     ) -> None:
         super().__init__(loop, ledger, life, tether, found, order, on_change)
         display, relay = self.recorder, self.relay
-        self._typist = Typist(loop, ledger, life, relay, display, self.watcher, self.activity, self.requests)
+        self._typist = Typist(
+            loop, ledger, life, relay, display, self.watcher, self.activity, self.requests, self.draft
+        )
         self._dialogs = Dialogs(loop, relay, display, self.watcher, self._typist, self.activity, self.requests)
         self._prompts = Prompts(loop, ledger, relay, self._recalled.get("prompts", {}), on_change)
         self._runner = Runner(loop, ledger, life, relay, display, self._prompts)
@@ -159,7 +161,7 @@ class TerminalMode(Mode):
         self._add_follower(peer, request, first)
 
     async def send(self, peer: Peer, request: messages.Send, body: bytes) -> None:
-        await self._typist.send(peer, body if request.text else None, request.enter, request.keys)
+        await self._typist.send(peer, request, body)
 
     async def run(self, peer: Peer, line: bytes) -> None:
         await self._runner.run(peer, os.fsdecode(line))

@@ -22,7 +22,6 @@ class Rewritten(Exception):
 class Transcript:
     """Keeps its place, so that each look costs only what is new. Its methods raise OSError."""
 
-    input_line: str | None = None  # the pattern of its input box's first line, if a prompt can be left there
     marks_ends = True  # so a lull is rarely all that is recorded of a turn's end
 
     def __init__(self, path: str, conversation: str) -> None:

@@ -15,8 +15,6 @@ _NOT_SAID = ("isSidechain", "isMeta", "isCompactSummary")
 
 
 class ClaudeTranscript(LineTranscript):
-    input_line = r"^❯\s(.*)"
-
     def steps(self, record: dict[str, Any]) -> Iterator[Step]:
         kind = record["type"]
         if kind not in ("user", "assistant", "system", "attachment") or any(map(record.get, _NOT_SAID)):

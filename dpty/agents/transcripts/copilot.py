@@ -10,8 +10,6 @@ from dpty.agents.transcripts.turns import Kind, Step
 
 
 class CopilotTranscript(LineTranscript):
-    input_line = r"^❯ (.*)"
-
     def forget(self) -> None:
         self._is_final = False
 

@@ -12,7 +12,6 @@ _OWN_PROMPTS = ("<session_context>", "<state_snapshot>", "System: ")
 
 
 class GeminiTranscript(LineTranscript):
-    input_line = r"^ [>*!] (.*)"
     marks_ends = False
 
     def forget(self) -> None:

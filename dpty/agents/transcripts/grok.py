@@ -13,8 +13,6 @@ _ENDS = {"cancelled": Kind.CUT, "error": Kind.FAILURE}
 
 
 class GrokTranscript(LineTranscript):
-    input_line = r"^ *│ ❯ (.*)"
-
     @staticmethod
     def paths(agent: Agent, conversation: str, context: Context) -> list[str]:
         return agent.find(context, "sessions/*/{id}/updates.jsonl", conversation)

@@ -13,6 +13,7 @@ from itertools import islice
 from typing import Any
 
 from dpty import checks
+from dpty.agents import AGENTS
 from dpty.api.client import Client
 from dpty.api.results import SessionInfo
 from dpty.api.session import Session
@@ -79,8 +80,15 @@ class Tools:
         if text is None and not keys:
             raise InvalidInput("there is nothing to send; give text or keys")
         target = self._other(session)
-        guards.refuse_if_answering(target.info(), keys or ())
-        target.send(text, enter=enter, keys=keys or ())
+        guards.refuse_if_answering(info := target.info(), keys or ())
+        if text is not None and info.kind in AGENTS and not info.pipe:  # where a person may have begun a prompt
+            from dpty.api import asking
+
+            if not (text and enter) or keys:
+                raise InvalidInput("an agent takes a whole prompt, or keys, but not both or part of one; use ask")
+            asking.submit(SessionFiles(target.home, target.id), text, target.send)
+        else:
+            target.send(text, enter=enter, keys=keys or ())
         return {"sent": True}
 
     def screen(self, session: str) -> Result:

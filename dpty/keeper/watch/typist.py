@@ -6,10 +6,11 @@ import re
 import time
 
 from dpty import limits
+from dpty.agents import hints
 from dpty.errors import Conflict, DptyError, Ended, InvalidInput, TimedOut
 from dpty.keeper.progress import STUCK_SECONDS, Progress
 from dpty.keeper.tasks import Turns, sleep
-from dpty.screen import keys
+from dpty.screen import keys, restore
 from dpty.screen.sequences import PASTE_END, PASTE_START
 from dpty.system import streams, terminal
 from dpty.values import Frozen
@@ -27,9 +28,11 @@ if TYPE_CHECKING:
     from dpty.keeper.run import Run
     from dpty.keeper.server import Peer
     from dpty.keeper.watch.activity import Activity
+    from dpty.keeper.watch.draft import Draft
     from dpty.keeper.watch.requests import Requests
     from dpty.keeper.watch.sight import View
     from dpty.keeper.watch.watcher import Watcher
+    from dpty.messages import Send
 
 _CHECK_SECONDS, _KEY_SECONDS = 0.02, 0.03
 _UNKNOWN_AGENT_DELAY, _PROGRAM_DELAY = 0.6, 0.05
@@ -48,6 +51,8 @@ def has_started(agent: Agent, view: View, activity: str | None, *, age: float, q
     `age` counts from its start or its last dialog. `quiet_for` counts from its last output, and is 0 before its first.
     """
     is_listening = view.accepts_paste and (activity or not agent.title_signs)
+    if agent.says_idle_early and agent.input_box:
+        is_listening = is_listening and agent.input_text(view.text) is not None
     says_so = is_listening and activity and not (activity == "idle" and agent.says_idle_early)
     is_quiet = quiet_for > _QUIET_SECONDS if is_listening else quiet_for > _UNSURE_SECONDS and not agent.says_idle_early
     if not (view.text and quiet_for):  # it has yet to draw: what is on the screen is older, and a dialog may follow
@@ -99,6 +104,7 @@ class Errand(Frozen):
 
     peer: Peer | None  # None for our own
     interrupts: int  # how many there had been when it came
+    is_alone: bool = False  # its Enter must submit nothing that anyone else has typed
 
 
 class Typist:
@@ -112,15 +118,17 @@ class Typist:
         watcher: Watcher,
         activity: Activity,
         requests: Requests,
+        draft: Draft,
     ) -> None:
         self._loop, self._ledger, self._life, self._relay, self._display = loop, ledger, life, relay, display
-        self._watcher, self._activity, self._requests = watcher, activity, requests
+        self._watcher, self._activity, self._requests, self._draft = watcher, activity, requests, draft
         self._turns = Turns(loop)
         self.ready_since = -1.0  # the start of the agent that has been seen to be ready
         self._interrupts = 0
         self._has_pasted = False  # the last text was a paste
 
-    async def send(self, peer: Peer, text: bytes | None, enter: bool, names: tuple[str, ...]) -> None:
+    async def send(self, peer: Peer, request: Send, body: bytes) -> None:
+        text, enter, names = body if request.text else None, request.enter, request.keys
         for name in names:
             if not keys.is_key(name):
                 raise InvalidInput(f"unknown key {name[:40]!r}; use {keys.HELP}")
@@ -131,12 +139,13 @@ class Typist:
             if not (names := names[1:]):
                 return
             await sleep(self._loop, _KEY_SECONDS)
-        errand = Errand(peer=peer, interrupts=self._interrupts)
+        errand = Errand(peer=peer, interrupts=self._interrupts, is_alone=request.alone)
         async with self._turns:
             await self._send(errand, text, enter, names)
 
     def before_keys(self, data: bytes) -> None:
         """They come from the attached terminal."""
+        self._draft.on_keys(data)
         if data in _INTERRUPTS:
             self._make_way()
         if self._requests.open:
@@ -144,7 +153,7 @@ class Typist:
 
     async def explain(self, why: str) -> None:
         """Say why a dialog was refused, once the agent is back at its prompt."""
-        errand = Errand(peer=None, interrupts=self._interrupts)
+        errand = Errand(peer=None, interrupts=self._interrupts, is_alone=True)
         async with self._turns:
             patience = time.monotonic() + _EXPLAIN_SECONDS
             try:
@@ -152,17 +161,18 @@ class Typist:
                     await self._pause(errand, _CHECK_SECONDS)
                 if self._activity.now == "idle":
                     await self._send(errand, why.encode(errors="replace"), True, ())
-            except DptyError:
-                pass  # the refusal itself has been made, and nobody is waiting to hear of this
+            except DptyError as error:  # the refusal itself has been made, and nobody is waiting to hear of this
+                self._ledger.event("problem", f"the agent was not told why its request was refused: {error}")
 
     async def volunteer(self, text: Callable[[], bytes | None]) -> None:
-        errand = Errand(peer=None, interrupts=self._interrupts)
+        errand = Errand(peer=None, interrupts=self._interrupts, is_alone=True)
         async with self._turns:
             while not await self._is_ready(for_text=True):
                 if self._activity.signs.shows_dialog:
                     return
                 await self._pause(errand, _CHECK_SECONDS)
-            if (words := text()) is not None:
+            is_free = not (self._draft.is_shared and await self._has_draft(errand))  # or else the text is our own
+            if is_free and (words := text()) is not None:
                 await self._type(errand, words, True)
                 self._watcher.on_output()
 
@@ -172,6 +182,8 @@ class Typist:
             if self._activity.signs.shows_dialog and time.monotonic() > patience:
                 break
             await self._pause(errand, _CHECK_SECONDS)
+        if errand.is_alone and (await self._has_draft(errand) if text else self._draft.is_shared):
+            raise Conflict(hints.HALF_TYPED.format(self._ledger.files.id))
         if text is not None:
             await self._type(errand, text, enter)
         for at, name in enumerate(names):
@@ -207,7 +219,7 @@ class Typist:
             self._relay.update_flow()
 
     async def _type(self, errand: Errand, text: bytes, enter: bool) -> None:
-        relay, patience = self._relay, time.monotonic() + _EDITOR_SECONDS
+        relay, patience, pressed_at = self._relay, time.monotonic() + _EDITOR_SECONDS, self._draft.pressed_at
         while b"\t" in text and self._is_at_prompt() and self._is_cooked() and time.monotonic() < patience:
             await self._pause(errand, _CHECK_SECONDS)
         accepts_paste, is_full_screen, enter_key = await self._display.ask(
@@ -222,6 +234,8 @@ class Typist:
         if not (run := relay.run):
             raise Ended("the program ended before anything was typed; see dpty events")
         self._refuse_if_asking("nothing was typed", enter=enter)
+        if errand.is_alone and self._draft.pressed_at != pressed_at:
+            raise Conflict(hints.HALF_TYPED.format(self._ledger.files.id))
         if relay.inlet.size + len(text) > limits.INPUT_BYTES:
             raise Conflict("the program has yet to read its earlier input; wait, or send less")
         reader = Reader(
@@ -235,7 +249,10 @@ class Typist:
         data, enter_delay = keystrokes(text, reader)
         relay.note_input()
         relay.inlet.write(data)
-        relay.typed_at = time.monotonic()  # until Enter, it is a draft
+        if not errand.is_alone:  # or a keeper that takes over now would think that the user had carried on
+            relay.typed_at = time.monotonic()
+        self._draft.on_keys(data, is_alone=errand.is_alone)
+        pressed_at = self._draft.pressed_at
         self._has_pasted = data.startswith(PASTE_START)
         if not enter:
             return
@@ -248,9 +265,26 @@ class Typist:
             if relay.run is not run:
                 raise Ended("the program ended before Enter was pressed; see dpty events")
             self._refuse_if_asking("the text was typed, but not Enter", enter=True)
-        self._press(enter_key)
+            if errand.is_alone and self._draft.pressed_at != pressed_at:
+                raise Conflict("someone began to type meanwhile, so the text was typed, but not Enter; see dpty screen")
+        self._press(enter_key, is_alone=errand.is_alone)
         if reader.is_agent or self._activity.now:
             self._activity.expect_work()
+
+    async def _has_draft(self, errand: Errand) -> bool:
+        """Somebody who goes on typing meanwhile has one, whatever the screen says."""
+        draft, relay, pressed_at = self._draft, self._relay, self._draft.pressed_at
+        while not draft.is_ruled_out:
+            is_unread = relay.inlet.size or (relay.run and streams.unread_input(relay.run.ends.theirs[0]))
+            shown = await self._display.ask(lambda screen: restore.text(screen, ansi=True), "")
+            if draft.pressed_at != pressed_at:
+                return True
+            agent = None if is_unread else self._watcher.agent
+            in_box = agent.input_text(hints.blanked(shown)) if agent else None
+            if (is_there := draft.is_there(in_box, time.monotonic())) is not None:
+                return is_there
+            await self._pause(errand, 5 * _CHECK_SECONDS)
+        return False
 
     async def _await_reading(self, errand: Errand, run: Run) -> None:
         relay, progress = self._relay, Progress()
@@ -312,6 +346,7 @@ class Typist:
             raise Conflict(f"the screen model has failed, so {name} cannot be pressed; see dpty doctor")
         return code
 
-    def _press(self, code: bytes) -> None:
+    def _press(self, code: bytes, *, is_alone: bool = False) -> None:
+        self._draft.on_keys(code, is_alone=is_alone)
         self._relay.type(code)
         self._watcher.on_keys(code)
