@@ -46,6 +46,7 @@ class Client:
     show: Callable[[bytes], object] | None = None  # takes output the moment that it is read
     tty: str | None = None
     answers_queries = False
+    is_gathering = False  # `show` only collects output just now, so it may as well come in large pieces
 
     @property
     def holds_program(self) -> bool:
@@ -173,7 +174,7 @@ class Relay:
         try:
             data = os.read(fd, _READ_BYTES)
             if len(data) >= _FLOOD_BYTES:
-                is_shown = any(client.show for client in self.clients)
+                is_shown = any(client.show and not client.is_gathering for client in self.clients)
                 data = _read_more(fd, data, _RELAYED_BYTES if is_shown else _READ_BYTES)
         except BlockingIOError:
             return False

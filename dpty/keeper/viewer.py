@@ -9,6 +9,7 @@ scrolled since the terminal's place, then the screen.
 from __future__ import annotations
 
 import os
+import stat
 import time
 from collections import deque
 
@@ -17,6 +18,7 @@ from dpty.keeper.keyboard import PARTING_SECONDS, Keyboard, own_keys
 from dpty.keeper.loop import Loop, Outlet, Timer
 from dpty.keeper.relay import Client, Relay
 from dpty.keeper.tasks import Future
+from dpty.keeper.thinner import Thinner
 from dpty.limits import MIB
 from dpty.screen import detach_key, restore, sequences
 from dpty.screen.picture import Picture
@@ -68,7 +70,12 @@ class Viewer(Client):
         self.traits: Traits | None = None  # once it has answered, or has had its time to
         self.is_current = False  # its scrollback lacks little or nothing
         self._keyboard = Keyboard(loop, relay, floor, self, self.fd, request, self._learn, self._show_notice)
-        self._outlet = Outlet(loop, self.fd, self._on_outlet_change)
+        self._outlet = Outlet(loop, _open_fifo(request.output) or self.fd, self._on_outlet_change)
+        self._thinner = (
+            Thinner(loop, display, self._outlet, lambda data: self._sink(data), self._insert, self._on_outlet_change)
+            if request.output
+            else None
+        )
         self._behind: deque[list[bytes]] = deque()  # for each `insert` under way, the output that must follow it
         self._queries = QueryFilter()
         self._sink: Callable[[bytes], object] = self._outlet.write
@@ -87,7 +94,14 @@ class Viewer(Client):
 
     @property
     def holds_program(self) -> bool:
+        if self._thinner and self._thinner.is_on:
+            return self._thinner.holds_program
         return self._outlet.size > _DRIVER_BYTES and self is self._relay.driver and not self._outlet.stalled
+
+    @property
+    def _owes_output(self) -> bool:
+        """Besides its backlog."""
+        return bool(self._behind or (self._thinner and self._thinner.is_on))
 
     @property
     def is_stalled(self) -> bool:
@@ -106,7 +120,7 @@ class Viewer(Client):
             return
         if self._picture:
             self._want_frame()
-        elif self._outlet.size > _ANCHOR_BYTES and self._anchor is None and not (self._is_stale or self._behind):
+        elif self._outlet.size > _ANCHOR_BYTES and self._anchor is None and not (self._is_stale or self._owes_output):
             self._anchor = self._display.head
             self._display.ask(lambda screen: screen.places.mark(self.name), None)
             self._set_current(False)
@@ -146,6 +160,7 @@ class Viewer(Client):
 
     def make_way(self, size: terminal.Size) -> None:
         """Before the program is given this size."""
+        self._stop_thinning()
         if not (self._picture or self._fits(size)):
             if not self._is_stale:
                 self.insert(self._display.ask(lambda screen: self._note_place(screen, restore.wipe), _START_AGAIN))
@@ -167,25 +182,41 @@ class Viewer(Client):
         if held:
             self._sink(held)
         if held and driver and driver.show:
+            driver._stop_thinning()
             driver._sink(sequences.CANCEL)
             driver._queries.held = held
 
     def route(self) -> None:
         """Decide where the program's output goes."""
         is_driver, is_live = self is self._relay.driver, not (self._is_stale or self._picture)
+        thinner = self._thinner if is_driver and is_live else None
+        if not thinner:
+            self._stop_thinning()
+        elif thinner.is_on:
+            self._anchor = None  # its backlog will no longer count the output since
         # What waits for a level terminal is the program's latest output, so a count tells the next keeper all.
-        self._is_level = is_live and not self._behind and (self._is_level or not self._outlet.size)
+        self._is_level = is_live and not self._owes_output and (self._is_level or not self._outlet.size)
         if is_driver:
             self._display.spool.note_behind(self._outlet.size if self._is_level else spool.UNKNOWN)
-        self.answers_queries = is_live
+        self.is_gathering = bool(thinner and thinner.is_gathering)
+        self.answers_queries = is_live and not self.is_gathering
         self._sink = self._behind[-1].append if self._behind else self._outlet.write
         self.show = None if not is_live else self._sink if is_driver or self.request.read_only else self._show_quietly
+        if thinner and not self._farewell:
+            self.show = thinner.show
 
     # Drawing
 
     def insert(self, drawn: Future[bytes] | Future[bytes | None]) -> None:
         """Show what the display is making at this point in the output, with later output held back until it is."""
+        self._stop_thinning()
+        self._insert(drawn)
 
+    def _stop_thinning(self) -> None:
+        if self._thinner:
+            self._thinner.stop()
+
+    def _insert(self, drawn: Future[bytes] | Future[bytes | None]) -> None:
         def write() -> None:
             later = self._behind[0]
             try:
@@ -204,8 +235,10 @@ class Viewer(Client):
         """Like `insert`, for a change that the display has made to the screen."""
         if self._picture:
             self._want_frame()
-        else:
-            self.insert(drawn)
+            return
+        if self._thinner:
+            self._thinner.stop(is_too_late=True)
+        self._insert(drawn)
 
     def _show_quietly(self, data: bytes) -> None:
         self._sink(self._queries.feed(data))
@@ -281,6 +314,8 @@ class Viewer(Client):
             self._fall_behind()
         elif not (outlet.size or self._behind):
             self._on_drained()
+        if self._thinner:
+            self._thinner.review()
         self.route()
         self._relay.update_flow()
 
@@ -306,6 +341,7 @@ class Viewer(Client):
 
     def dismiss(self, farewell: Farewell) -> None:
         """Put the terminal back as it was found, then tell the client why."""
+        self._stop_thinning()
         goes_straight_on = farewell.paused or (farewell.switch and farewell.switch["to"])
         asked_at = self._keyboard.pass_survey_on() if goes_straight_on else None
         self._farewell = replace(farewell, asked_at=asked_at)
@@ -366,8 +402,17 @@ class Viewer(Client):
         self._parting_timer.cancel()
         if not (farewell.switch or farewell.paused) or self.peer.gone.is_done:  # otherwise no key may be lost
             terminal.restore(self.fd, self.request.settings)
-        os.close(self.fd)
+        for fd in {self.fd, self._outlet.fd}:
+            os.close(fd)
         self.fd = -1
         self.peer.send(replace(farewell, restored=is_clean, traits=vars(self.traits) if self.traits else None))
         self.peer.finish()
         self.released.set(None)
+
+
+def _open_fifo(path: str | None) -> int | None:
+    """Its reader reads the terminal too, so that will do if this fails."""
+    try:
+        return os.open(path, os.O_WRONLY | os.O_NONBLOCK) if path and stat.S_ISFIFO(os.stat(path).st_mode) else None
+    except OSError:
+        return None

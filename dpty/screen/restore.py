@@ -26,7 +26,8 @@ _ON_BY_DEFAULT = {7, 8, _CURSOR_VISIBLE, 1007, 1035, 1036}  # for a terminal tha
 # These act when set, rather than describe a state, or are restored with the cursor.
 _NOT_REPLAYED = {2, 3, 1048, 2026, _ORIGIN, _KEYPAD, _SIDE_MARGINS, *ALTERNATE_SCREEN_MODES}
 _DRAWING_MODES = (7, _CURSOR_VISIBLE, 45, 1045, CLUSTERING, 2031, 2033, 2048)  # and those that only report
-_ANSI_MODES = (4, 20)  # insert, newline
+_INSERT = 4
+_ANSI_MODES = (_INSERT, 20)  # and newline
 _KEYBOARD_STACK_DEPTH = 8
 _PEN_PARTS = ("hyperlink", "protection", "charsets")
 _TO_MAIN_SCREEN = b"\x1b[?47l"  # the one switch that neither clears a screen nor restores a cursor
@@ -74,6 +75,16 @@ def leave(screen: Screen) -> bytes:
 def wipe(screen: Screen) -> bytes:
     """Undo all that the program set, and blank the main screen without scrolling it, ready for another restore."""
     return _undo(screen, _copy(screen.terminal)) + ERASE_PAGE
+
+
+def repaint(screen: Screen, lines: int) -> bytes | None:
+    """For a terminal that has missed only drawing, and `lines` of scrollback. None under a mode that would spoil it."""
+    terminal = screen.terminal
+    if terminal.mode(_ORIGIN) or terminal.mode(_SIDE_MARGINS) or terminal.mode(_INSERT, ansi=True):
+        return None
+    begin = b"\x1b[?2026h\x1b[?25l\x1b[?7h\x1b[r" + PLAIN_PEN + ERASE_PAGE
+    modes = (_set_mode(mode, bool(terminal.mode(mode))) for mode in (7, _CURSOR_VISIBLE))
+    return b"".join([begin, *_contents(screen, terminal, lines), _cursor(terminal), *modes, b"\x1b[?2026l"])
 
 
 def scrolled(screen: Screen, place: str, lines: int | None) -> Iterator[bytes]:
