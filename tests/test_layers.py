@@ -12,7 +12,7 @@ import dpty
 from tests.support.driver import python
 
 PACKAGE = Path(dpty.__file__).parent
-BASE = {"protocol", "messages", "errors", "limits", "checks", "values"}
+BASE = {"protocol", "messages", "errors", "limits", "checks", "values", "timestamps"}
 BELOW_STORE = {"shells", "agents", "screen", "system", *BASE}
 MAY_IMPORT = {
     "__main__": {"cli", "console", "remote", "api", "store", *BELOW_STORE},
