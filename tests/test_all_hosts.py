@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 import dpty as api
-from dpty.remote.fan_out import side_by_side
+from dpty.api.hosts.fan_out import side_by_side
 from tests.support.driver import DETACH, cmdline, python, until
 from tests.test_approvals import hook_answer, hooked
 from tests.test_attention import NOTIFICATION

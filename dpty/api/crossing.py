@@ -24,7 +24,7 @@ def _here_or_there(method: Callable[..., Any]) -> Callable[..., Any]:
     def call(self: Any, /, *arguments: Any, **keywords: Any) -> Any:
         if self.route is None:
             return method(self, *arguments, **keywords)
-        from dpty.remote import calls
+        from dpty.api.hosts import calls
 
         return calls.call(self.route, getattr(self, "id", None), method, *arguments, **keywords)
 

@@ -18,8 +18,8 @@ from dpty.values import Frozen
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from dpty.api.hosts.board import Board
     from dpty.api.overview import Row
-    from dpty.remote.board import Board
 
 _PAINT_SECONDS = 0.2  # left to the attach itself
 _GATHER_SECONDS = 0.1  # events come in bursts
@@ -118,7 +118,7 @@ class _Lookout:
         from dpty.api import overview
 
         if audience and (hosts := audience.hosts()):
-            from dpty.remote.board import BOARD
+            from dpty.api.hosts.board import BOARD
 
             self._board = BOARD
             BOARD.follow(hosts, self.wake)

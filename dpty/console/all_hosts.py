@@ -12,12 +12,12 @@ from contextlib import closing
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from dpty.api.client import Client
+from dpty.api.hosts.all_hosts import AllHosts, total
 from dpty.api.results import Request
 from dpty.checks import visible
 from dpty.console import listing, table
 from dpty.console.output import complain, write
 from dpty.console.status import show as show_status
-from dpty.remote.all_hosts import AllHosts, total
 
 if TYPE_CHECKING:
     from dpty.api.search import Match

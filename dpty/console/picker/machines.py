@@ -15,8 +15,8 @@ from dpty.errors import DptyError
 from dpty.store import config
 
 if TYPE_CHECKING:
-    from dpty.remote.all_hosts import AllHosts
-    from dpty.remote.board import Board
+    from dpty.api.hosts.all_hosts import AllHosts
+    from dpty.api.hosts.board import Board
 
 
 class Machines:
@@ -34,7 +34,7 @@ class Machines:
         except DptyError as error:  # this machine's sessions can still be stopped and looked at
             self.problem = str(error)
         if self.hosts:
-            from dpty.remote.board import BOARD
+            from dpty.api.hosts.board import BOARD
 
             self._board = BOARD
 
@@ -60,7 +60,7 @@ class Machines:
         """It never prompts."""
         if not host:
             return self._client
-        from dpty.remote import all_hosts
+        from dpty.api.hosts import all_hosts
 
         return all_hosts.in_background(host, self._client.home)
 
@@ -71,7 +71,7 @@ class Machines:
         """Of the hosts, only those that are not known to be down."""
         if not self._board:
             return self._client
-        from dpty.remote.all_hosts import AllHosts
+        from dpty.api.hosts.all_hosts import AllHosts
 
         absent = self.absent()
         return AllHosts([host for host in self.hosts if not absent.get(host)], home=self._client.home)

@@ -18,7 +18,7 @@ from dpty.console import table
 from dpty.errors import DptyError
 
 if TYPE_CHECKING:
-    from dpty.remote.all_hosts import AllHosts
+    from dpty.api.hosts.all_hosts import AllHosts
 
 _TYPING_SECONDS, _REDRAW_SECONDS = 0.15, 0.2
 _KEPT_LINES = 200

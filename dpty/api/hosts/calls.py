@@ -13,8 +13,9 @@ from typing import Any
 
 import dpty
 from dpty import checks, errors, limits, protocol
+from dpty.api.hosts import codec
 from dpty.errors import DptyError, HostRefused, InvalidInput
-from dpty.remote import codec, stream
+from dpty.remote import stream
 from dpty.remote.job import Cancelled, Job, Route
 
 _LASTING = ("wait", "ask", "run")

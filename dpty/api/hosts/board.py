@@ -10,9 +10,9 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 
+from dpty.api.hosts import all_hosts
 from dpty.api.overview import Changes, Row
 from dpty.errors import DptyError, HostRefused
-from dpty.remote import all_hosts
 from dpty.values import replace
 
 _MOST_SESSIONS = 10_000
