@@ -29,6 +29,7 @@ from dpty.remote import wire
 from dpty.remote.backlog import Backlog, only_drawing
 from dpty.remote.parking import Claim, Parked
 from dpty.remote.pump import Line, Pump
+from dpty.remote.tap import Tap
 from dpty.screen import sequences
 from dpty.store import config, state
 from dpty.system import terminal
@@ -68,7 +69,9 @@ def _serve_visit(line: Line, hello: wire.Hello, round_trip: float) -> bool:
         return False
     parked, late = _resume(hello, found)
     master, slave = _open_terminal(hello)
-    loan, main = _FarLoan(hello, parked), threading.get_ident()
+    output_path, fifo = claim.open_output()
+    tap = Tap(fifo, master)
+    loan, main = _FarLoan(hello, parked, tap, output_path), threading.get_ident()
 
     def recall(is_for_now: bool) -> None:
         loan.is_for_now = is_for_now
@@ -76,7 +79,7 @@ def _serve_visit(line: Line, hello: wire.Hello, round_trip: float) -> bool:
 
     pump = Pump(
         line,
-        master,
+        tap,
         claim.wanted,
         Backlog(hello.received, late, round_trip),
         parked.typed,
@@ -100,6 +103,7 @@ def _serve_visit(line: Line, hello: wire.Hello, round_trip: float) -> bool:
         left_out = 0 if _may_keep_output(client, parked) else len(output)
         claim.park(replace(parked, at=pump.backlog.at + left_out, typed=pump.typed, keys=keys), output[left_out:])
     pump.close()
+    tap.close()
     os.close(master)
     os.close(slave)
     return not pump.is_superseded
@@ -194,8 +198,9 @@ def _unread(slave: int) -> bytes:
 class _FarLoan(Loan):
     """Its client finds the detach and switch keys, and tells of other sessions."""
 
-    def __init__(self, hello: wire.Hello, parked: Parked) -> None:
+    def __init__(self, hello: wire.Hello, parked: Parked, tap: Tap, output_path: str) -> None:
         super().__init__()
+        self._tap, self._output_path = tap, output_path
         self.is_for_now = self._has_company = False
         self._name, self._rejoins = parked.terminal, parked.is_shown
         self._detach_key = hello.detach_key if parked.how.get("read_only") else "none"
@@ -211,6 +216,7 @@ class _FarLoan(Loan):
             with connection:
                 if "attach.rejoins" not in connection.features:  # so it would replace them
                     return Farewell(end="replaced"), None
+        self._tap.await_terminal()
         return super().lend(files, how, settings, kind)
 
     def _move_in(self, files: state.SessionFiles, how: Switch) -> None:
@@ -234,4 +240,4 @@ class _FarLoan(Loan):
 
     def _extras(self) -> dict[str, Any]:
         rejoins, self._rejoins = self._rejoins, False
-        return super()._extras() | {"rejoins": rejoins}
+        return super()._extras() | {"rejoins": rejoins, "output": self._output_path}

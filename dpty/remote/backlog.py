@@ -15,6 +15,8 @@ from dpty.remote import wire
 from dpty.screen.queries import QueryFilter
 
 _LEAST_WINDOW, _FIRST_WINDOW, _MOST_WINDOW = 4096, 16 * 1024, 2 * MIB
+# More than this would only wait in ssh, which copies all that it holds whenever its buffer grows.
+_AMPLE_WINDOW, _FASTEST_RATE = 256 * 1024, 64 * MIB
 _FAST_RATE = 4 * MIB  # a second; on a faster link, compressing costs more than it saves
 _QUEUE_SECONDS, _FRAME_SECONDS = 0.05, 0.004
 _WORTH_PACKING_BYTES = 512
@@ -32,7 +34,7 @@ class Backlog:
         self.at, self.data = at, bytearray(data)  # from the first byte that has not been acknowledged
         self._sent = 0  # of those
         self._flight: deque[tuple[int, int, float]] = deque()  # each frame's end, size on the wire, and time
-        self._flying, self._window, self._best = 0, _FIRST_WINDOW, round_trip
+        self._flying, self.window, self._best = 0, _FIRST_WINDOW, round_trip
         self._is_pressed = False  # output has had to wait for the window
         self.held_since: float | None = None
 
@@ -43,18 +45,18 @@ class Backlog:
     @property
     def room(self) -> int:
         """How much more is worth reading now."""
-        self._is_pressed |= self._flying >= self._window
-        return 0 if self._flying >= self._window else max(0, self._most - self.unsent)
+        self._is_pressed |= self._flying >= self.window
+        return 0 if self._flying >= self.window else max(0, self._most - self.unsent)
 
     @property
     def _most(self) -> int:
         """In one frame: little enough that its own time on the wire is not taken for a queue."""
         share = max(1 / 8, _FRAME_SECONDS / max(self._best, _FRAME_SECONDS))
-        return min(int(self._window * share) + wire.TIMED_BYTES, wire.MOST_OUTPUT_BYTES)
+        return min(int(self.window * share) + wire.TIMED_BYTES, wire.MOST_OUTPUT_BYTES)
 
     def take(self, now: float) -> tuple[bytes, bool] | None:
         """The next frame's body, and whether it is compressed."""
-        if not self.unsent or self._flying >= self._window:
+        if not self.unsent or self._flying >= self.window:
             return None
         body = bytes(self.data[self._sent : self._sent + self._most])
         if whole := whole_length(body):
@@ -63,7 +65,7 @@ class Backlog:
             self.held_since = since
             return None
         self._sent, self.held_since = self._sent + len(body), None
-        if is_packed := len(body) >= _WORTH_PACKING_BYTES and self._window < self._best * _FAST_RATE:
+        if is_packed := len(body) >= _WORTH_PACKING_BYTES and self.window < self._best * _FAST_RATE:
             body = zlib.compress(body, 1)
         self._flight.append((self.at + self._sent, len(body), now))
         self._flying += len(body)
@@ -81,9 +83,10 @@ class Backlog:
         if landed and is_prompt:
             self._best = min(self._best, took)
             if took > self._best + _QUEUE_SECONDS:
-                self._window = max(_LEAST_WINDOW, self._window - landed // 2)
+                self.window = max(_LEAST_WINDOW, self.window - landed // 2)
             elif self._is_pressed:
-                self._window = min(_MOST_WINDOW, self._window + landed // 2)
+                most = min(_MOST_WINDOW, _AMPLE_WINDOW + int(self._best * _FASTEST_RATE))
+                self.window = min(most, self.window + landed // 2)
         self._is_pressed &= bool(self._flight)
 
 

@@ -14,7 +14,7 @@ from dpty.errors import InvalidInput, StorageError, Unreachable
 from dpty.system.folder import Folder
 from dpty.values import Any, Frozen, build, replace
 
-_PARKED, _WANTED = "parked", "wanted"
+_PARKED, _WANTED, _OUTPUT = "parked", "wanted", "output"
 _PATIENCE_SECONDS = 15
 _KEPT_SECONDS = 14 * 24 * 3600
 
@@ -51,6 +51,12 @@ class Claim:
             time.sleep(0.005)
         with contextlib.suppress(BlockingIOError):
             os.read(self.wanted, 65536)
+
+    def open_output(self) -> tuple[str, int]:
+        """A FIFO for the keeper to write. It is new, since a bridge that was killed may have left a writer behind."""
+        self._folder.remove(_OUTPUT)
+        os.mkfifo(path := os.path.join(self._folder.path, _OUTPUT), 0o600)
+        return path, self._folder.open(_OUTPUT, os.O_RDWR | os.O_NONBLOCK)
 
     def take(self) -> tuple[Parked, bytes] | None:
         """With its output. It is removed, since it will be untrue if this process dies."""

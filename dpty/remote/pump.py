@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dpty.protocol import ProtocolError
 from dpty.remote import wire
 from dpty.remote.backlog import HOLD_SECONDS, Backlog
+from dpty.remote.tap import Tap
 from dpty.system import terminal
 from dpty.values import Frozen
 
@@ -78,7 +79,7 @@ class Pump:
     def __init__(
         self,
         line: Line,
-        master: int,
+        tap: Tap,
         wanted: int,
         backlog: Backlog,
         typed: int,
@@ -86,7 +87,8 @@ class Pump:
         recall: Callable[[bool], None],
         on_resize: Callable[[], None],
     ) -> None:
-        self._line, self._master, self._wanted, self._recall, self._on_resize = line, master, wanted, recall, on_resize
+        self._line, self._wanted, self._recall, self._on_resize = line, wanted, recall, on_resize
+        self._tap, self._master = tap, tap.master
         self.backlog, self.typed, self.keys = backlog, typed, bytearray(keys)
         self.is_lost = self.is_superseded = self.is_done = False
         self._is_leaving = self._is_over = self._has_said_so = False
@@ -113,8 +115,8 @@ class Pump:
         while not self.is_done:
             is_over = self._is_over
             if is_over:
-                while self._read(_READ_BYTES):
-                    pass
+                while data := self._tap.read(_READ_BYTES, with_terminal=True):
+                    self.backlog.data += data
                 if self.is_lost or not self._ended:
                     return
             elif self.is_lost or self._is_leaving:
@@ -143,9 +145,11 @@ class Pump:
     def _wait(self) -> None:
         line, is_parting = self._line, self.is_lost or self._is_leaving
         room = _READ_BYTES if is_parting else self.backlog.room
+        now = time.monotonic()
+        rest = self._tap.rests_until - now
         readers = [
             self._woken,
-            *([self._master] if room else []),
+            *(self._tap.fds if room and rest <= 0 else []),
             *([] if self.is_lost else [line.source, self._wanted]),
         ]
         writers = (
@@ -153,10 +157,11 @@ class Pump:
             if self.is_lost
             else [fd for fd, data in ((line.sink, line.unwritten), (self._master, self.keys)) if data]
         )
-        pause = HOLD_SECONDS if self.backlog.held_since else line.sent_at + wire.BEAT_SECONDS - time.monotonic()
+        pause = HOLD_SECONDS if self.backlog.held_since else line.sent_at + wire.BEAT_SECONDS - now
+        pause = min(pause, rest) if rest > 0 else pause
         readable, writable, _ = select.select(readers, writers, [], _INSIST_SECONDS if is_parting else max(0, pause))
-        if self._master in readable:
-            self._read(room)
+        if not {*readable}.isdisjoint(self._tap.fds):
+            self.backlog.data += self._tap.read(room, with_terminal=self._master in readable)
         if self._woken in readable:
             os.read(self._woken, 64)
         if line.source in readable:
@@ -187,6 +192,7 @@ class Pump:
                 self.typed += len(fresh)
             case wire.Got():
                 self.backlog.acknowledge(message.received, time.monotonic(), is_prompt=message.is_prompt)
+                self._tap.hold(self.backlog.window // 2)
             case wire.Size(size=size):
                 terminal.set_size(self._master, size)
                 self._on_resize()
@@ -194,17 +200,3 @@ class Pump:
                 self._is_leaving = True
             case wire.Done():
                 self.is_done = self._has_said_so
-
-    def _read(self, most: int) -> bool:
-        """A terminal gives at most 4 kB a read, so this goes on for as long as there may be more."""
-        count = 0
-        try:
-            while count < most:
-                piece = os.read(self._master, most - count)
-                self.backlog.data += piece
-                count += len(piece)
-                if len(piece) < wire.TIMED_BYTES:
-                    break
-        except BlockingIOError:
-            pass
-        return count > 0
