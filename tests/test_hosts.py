@@ -36,7 +36,7 @@ def test_arguments_input_output_and_status_cross_whole(dpty, box):
     assert "no session 'other'" in dpty.error("wait", "box:other", status=125)
     assert "--nonsense" in dpty.error("-H", "box", "ls", "--nonsense", status=2)
     assert dpty.sessions() == [*box.dpty.home.glob("owned")] == []
-    assert box.relay.connections == 1
+    assert box.logins == 1
     until(lambda: not jobs(box))
 
 
@@ -129,7 +129,7 @@ def test_a_dead_shared_connection_is_passed_over_and_the_command_runs_once(dpty,
     for word in ("1", "2"):
         dpty("send", f"box:{session}", word)
     box.dpty.wait(session, "2")
-    assert (box.dpty("logs", session).split(), box.relay.connections) == (["1", "2"], 2)
+    assert (box.dpty("logs", session).split(), box.logins) == (["1", "2"], 2)
 
 
 def test_the_users_own_master_is_borrowed_but_never_started_or_ended(dpty, network):
@@ -137,7 +137,7 @@ def test_the_users_own_master_is_borrowed_but_never_started_or_ended(dpty, netwo
     network.alias("other", box, "ControlMaster auto", f"ControlPath {network.root}/m-%n", "RequestTTY force")
     subprocess.run([network.ssh, "box", "true"], check=True, stdin=subprocess.DEVNULL)
     dpty("-H", "box", "ls")
-    assert box.relay.connections == 1
+    assert box.logins == 1
     subprocess.run([network.ssh, "-O", "exit", "box"], check=True, capture_output=True)
     assert dpty("-H", "other", "ls", "--json").strip() == "[]"
     assert not (network.root / "m-other").exists()

@@ -72,6 +72,6 @@ class Abroad:
             call.close()
         self.close()
         self._loan.end(keeps_keys=True)  # for ssh's prompts, and Ctrl-C
-        call = dial(host, lambda notice: write(notice, 2))
+        call = dial(self._home, host, lambda notice: write(notice, 2))
         self._login_seconds = time.monotonic() - call.began
         return call

@@ -14,7 +14,7 @@ import dpty
 from dpty.console import elsewhere
 from dpty.console.output import say
 from dpty.errors import DptyError
-from dpty.remote import failures, ssh, stream
+from dpty.remote import failures, sharing, stream
 from dpty.remote.job import Job
 from dpty.store import state, visit
 
@@ -48,10 +48,10 @@ def _way_there(host: str) -> Findings:
     yield OK, f"ssh: {host} runs dpty {version}, and a command there takes {seconds * 1000:.0f} ms"
     if version != dpty.__version__:
         yield ADVICE, f"version: this machine has {dpty.__version__}; to match it, run {failures.installation(host)}"
-    if not ssh.is_shared(route.home, host):
+    if not sharing.is_shared(route.home, host):
         yield ADVICE, "ssh: each command makes a new connection; see that the state directory here can be written"
     try:
-        ssh.connect(route.home, host, ["--version"], prompts=False, timeout=15, reuse=False).close()
+        sharing.connect(route.home, host, ["--version"], prompts=False, timeout=15, reuse=False).close()
         yield OK, "ssh: a new connection needs no prompt, so dpty can reconnect by itself"
     except DptyError as error:
         yield ADVICE, f"ssh: reconnecting and --all-hosts need a login that asks nothing, but {error}"

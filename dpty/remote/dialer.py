@@ -11,12 +11,12 @@ from collections.abc import Callable
 
 from dpty.errors import HostRefused, HostUnreachable
 from dpty.protocol import ProtocolError
-from dpty.remote import ssh, wire
+from dpty.remote import sharing, ssh, wire
 from dpty.remote.pump import Line
+from dpty.remote.tap import resize_pipe
 from dpty.store import origin, state
 
-_INTERACTIVE = ("-tt", "-oEscapeChar=none")
-_BORROW_SECONDS = 1.0  # for the user's own master to show that it is alive
+_PIPE_BYTES = 512 * 1024  # so that ssh need hold nothing back in a flood
 _QUICKEST_SECONDS = 0.2
 _PACE = (
     (20, 0.0),
@@ -36,11 +36,17 @@ class Call(ssh.Channel):
     ) -> None:
         """It may prompt if it has somewhere to show notices."""
         caller = origin.for_host(state.default_home())
-        options = [*(control or ssh.ALONE), *_INTERACTIVE]
         super().__init__(
-            host, ["_bridge"], prompts=bool(on_notice), control=options, caller=caller, on_notice=on_notice
+            host,
+            ["_bridge"],
+            prompts=bool(on_notice),
+            control=control or ssh.ALONE,
+            has_terminal=True,
+            caller=caller,
+            on_notice=on_notice,
         )
-        self.line, self.began = Line(self.stdout, self.stdin), time.monotonic()
+        self.line = Line(self.stdout, self.stdin)
+        resize_pipe(self.stdout, _PIPE_BYTES)
 
     def listen(self) -> None:
         """Take in what has come. Raises as `advance` does, until dpty has greeted."""
@@ -73,24 +79,24 @@ class Call(ssh.Channel):
                 self.close()
         return is_ready
 
-    def _read(self) -> bytes | None:
-        """With a terminal, the host's complaints come on stdout, and its newlines have returns."""
-        data = super()._read()
-        if data and not self.is_greeted:
-            self._said = self._said[-4096:] + data
-            return data.replace(b"\r", b"") or None
-        return data
 
-
-def dial(host: str, on_notice: Callable[[bytes], object]) -> Call:
+def dial(home: str, host: str, on_notice: Callable[[bytes], object]) -> Call:
     """The user's own master is borrowed if there is one, since a new login might need a second factor."""
-    if control := ssh.existing(host, None):
-        try:
-            if (call := Call(host, control=control)).await_ready(_BORROW_SECONDS):
-                return call
-        except (HostRefused, HostUnreachable):
-            pass
-    (call := Call(host, on_notice=on_notice)).await_ready()
+    opened: list[Call] = []
+
+    def start(control: list[str] | None = None) -> Call:
+        opened.append(Call(host, control=control))
+        return opened[-1]
+
+    chosen = None
+    try:
+        if control := ssh.users_master(host):
+            chosen = sharing.race(sharing.Link(home, host), start(control), wire.KNOCK, start, True, bool)
+    finally:
+        for call in opened:
+            if call is not chosen:
+                call.close()
+    (call := chosen or Call(host, on_notice=on_notice)).await_ready()
     return call
 
 

@@ -14,13 +14,14 @@ from collections.abc import Callable, Generator, Mapping
 
 from dpty import protocol
 from dpty.errors import DptyError, HostRefused, HostUnreachable, TimedOut
-from dpty.remote import ssh, stream
+from dpty.remote import sharing, ssh, stream
 
 _SILENT_SECONDS = 3.5
 _PATIENCE_SECONDS = 30.0  # with an outage, for a job that would soon have ended
 _LASTING_SECONDS = 24 * 3600.0
 _GRACE_SECONDS = 4.0  # beyond a job's own time limit, for the host to say what came of it
 _TURN_SECONDS = 0.1
+_BYE = protocol.encode({"kind": stream.BYE})
 _TERMINAL = _thread.allocate_lock()  # two that prompted at once could send one host the other's password
 
 
@@ -111,7 +112,7 @@ class Job:
         with self._lock:
             self._route.jobs.discard(self)
             if channel := self._channel:
-                self._stream.unsent += protocol.encode({"kind": stream.BYE})
+                self._stream.unsent += _BYE
                 self._write(channel)
                 channel.close(gently=True)
                 self._channel = None
@@ -149,18 +150,19 @@ class Job:
             caller = origin.for_host(route.home)
         self._stream.start_over()
         unsent = protocol.encode({"kind": stream.HELLO, "job": self._id, "new": is_new}) + self._stream.unsent
-        self._channel = ssh.connect(
+        self._channel = sharing.connect(
             route.home,
             route.host,
             ["_job"],
-            unsent[: ssh.REQUEST_BYTES],
+            unsent[: sharing.REQUEST_BYTES],
             prompts=prompts,
             timeout=timeout,
             caller=caller,
             on_notice=route.on_notice,
+            parting=_BYE if len(unsent) <= sharing.REQUEST_BYTES else b"",  # nothing starts on part of an order
             check=self._check,
         )
-        self._stream.unsent, self._heard_at = bytearray(unsent[ssh.REQUEST_BYTES :]), time.monotonic()
+        self._stream.unsent, self._heard_at = bytearray(unsent[sharing.REQUEST_BYTES :]), time.monotonic()
         self._is_live = True
 
     def _turn(self) -> list[tuple[str, bytes]]:

@@ -15,6 +15,7 @@ from dpty.remote import sockets as places
 from dpty.remote import stream
 from dpty.store import state, visit
 from dpty.system import sockets
+from dpty.system.folder import Folder
 from dpty.system.sockets import Socket
 from dpty.values import Value, build
 
@@ -35,15 +36,14 @@ def serve() -> list[str]:
     """Returns only in the worker, with the command that it is to run."""
     lengths = _read(8)
     hello = json.loads(_read(int.from_bytes(lengths[:4])))  # and no more, since the rest is for the warden
-    folder = places.folder(state.default_home())
-    path = folder and f"{folder}/job-{int(hello['job'], 16):x}"
+    place = places.folder(state.default_home()), f"job-{int(hello['job'], 16):x}"
     if not hello["new"]:
-        _rejoin(path)
-    listener, talk = _listen(path), stream.Stream()
+        _rejoin(*place)
+    listener, talk = _listen(*place), stream.Stream()
     frames: list[tuple[str, bytes]] = []
     while not frames:
         if not (data := os.read(0, stream.PIECE_BYTES)):
-            _leave(path)
+            _leave(*place)
         frames = talk.receive(data)
     order = build(Order, json.loads(frames[0][1]))
     door, doormans = sockets.pair()
@@ -60,10 +60,10 @@ def serve() -> list[str]:
         try:
             warden.run(frames[1:])
         finally:
-            _leave(path)
+            _leave(*place)
     for number, fd in enumerate((stdin, stdout, stderr)):
         os.dup2(fd, number)
-    for fd in (stdin, stdout, stderr, to_worker, output, errors, door.detach(), *[listener.detach()] * bool(path)):
+    for fd in (stdin, stdout, stderr, to_worker, output, errors, door.detach(), listener.detach()):
         os.close(fd)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     visit.host, visit.references = order.host, order.references or {}
@@ -81,21 +81,20 @@ def _read(size: int) -> bytes:
     return data
 
 
-def _listen(path: str | None) -> Socket:
+def _listen(folder: Folder | None, name: str) -> Socket:
     """Without a place for it, as on a full disk, the job runs but cannot be rejoined."""
     listener = Socket(places.FAMILY)
     try:
-        if path:
-            listener.bind(path)
+        if folder:
+            listener.bind(places.address(folder, name))
             listener.listen(8)
     except OSError:
         pass
     return listener
 
 
-def _rejoin(path: str | None) -> None:
-    door = Socket(places.FAMILY)
-    if path and door.connect_ex(path) == 0:
+def _rejoin(folder: Folder | None, name: str) -> None:
+    if door := folder and places.connect(folder, name):
         sockets.send(door, b"0", 0)
         sockets.send(door, b"1", 1)
         sockets.receive(door)
@@ -104,9 +103,10 @@ def _rejoin(path: str | None) -> None:
     os._exit(0)
 
 
-def _leave(path: str | None) -> None:
+def _leave(folder: Folder | None, name: str) -> None:
     try:
-        os.unlink(path or "")
+        if folder:
+            folder.remove(name)
     finally:
         os._exit(0)
 
@@ -179,14 +179,16 @@ class Warden:
         try:
             if has_data:
                 if not (data := os.read(incoming, 4 * stream.PIECE_BYTES)):
-                    raise BrokenPipeError
+                    raise EOFError
                 self._obey(talk.receive(data))
             if talk.unsent:
                 del talk.unsent[: os.write(outgoing, talk.unsent)]
                 self._spoke_at = time.monotonic()
         except BlockingIOError:
             pass
-        except OSError:
+        except BrokenPipeError:  # ssh says that it will hear no more ahead of the last that it has to say
+            talk.unsent.clear()
+        except (OSError, EOFError):
             self._drop_link()
 
     def _obey(self, frames: list[tuple[str, bytes]]) -> None:

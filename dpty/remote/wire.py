@@ -8,6 +8,7 @@ bridge says `Ready` again whenever it has let go of the session. Fields are only
 from dpty import protocol
 from dpty.values import Any, Frozen, build
 
+KNOCK = b"\n"  # may come before the first frame: that ssh takes it shows a shared connection to be alive
 BEAT_SECONDS = 0.7  # neither side is quiet for longer
 MOST_OUTPUT_BYTES = 128 * 1024  # in one frame
 TIMED_BYTES = 1024  # this much output is acknowledged at once, which tells the bridge how the link is doing
@@ -96,9 +97,11 @@ def encode(message: Frozen, body: bytes = b"") -> bytes:
 class Decoder:
     def __init__(self) -> None:
         self._frames = protocol.Decoder()
+        self._has_begun = False
 
     def feed(self, data: bytes) -> None:
-        self._frames.feed(data)
+        self._frames.feed(data if self._has_begun else data.removeprefix(KNOCK))
+        self._has_begun = True
 
     def next(self) -> tuple[Frozen, bytes] | None:
         """Skips kinds that a later release has added. Raises ProtocolError."""

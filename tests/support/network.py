@@ -142,6 +142,10 @@ class Host:
         self.relay, self._sshd = Relay(self.port), None
         self.change_key()
 
+    @property
+    def logins(self):
+        return self.log.read_text().count("Accepted ")
+
     def change_key(self):
         """Start sshd with a new host key."""
         self._stop_sshd()
