@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 import dpty as api
+from dpty.api.hosts import fan_out
 from dpty.api.hosts.fan_out import side_by_side
 from tests.support.driver import DETACH, cmdline, python, until
 from tests.test_approvals import hook_answer, hooked
@@ -122,7 +123,8 @@ def test_the_api_reports_a_host_that_fails_or_else_raises(dpty, network, box, mo
         api.AllHosts(["down", "box"]).status()
 
 
-def test_machines_take_turns_in_the_order_that_they_answer():
+def test_machines_take_turns_in_the_order_that_they_answer(monkeypatch):
+    monkeypatch.setattr(fan_out, "_TURN_SECONDS", 600)
     may_answer = threading.Event()
 
     def job(host):
@@ -258,3 +260,48 @@ def test_what_a_host_says_stays_text_and_stays_that_hosts(dpty, box):
         assert rb"box:liar\x01\x1b]52" in each.received
         assert not re.search(rb"\x1b\]52|\xc2\x9b|\x1b\[6t", each.received)
     assert [info["host"] for info in json.loads(dpty("ls", "--all-hosts", "--json"))] == [None, "box", "box"]
+
+
+WINDBAG = """
+import itertools, dpty.api.hosts.answers as answers, dpty.api.overview as overview
+from dpty.store.events import Event
+from dpty.values import replace
+honest, LONG = overview.rows, "long " * 1_000_000
+def rows(home):
+    asked = overview.Request(id="1", session="a", summary=LONG, deadline=None, needs_attach=False)
+    texts = dict(title=LONG, command=["x"] * 100_000, requests=1, attention="request")
+    return [replace(row, info=replace(row.info, **texts), requests=[asked]) for row in honest(home)]
+overview.rows, overview.read_screen = rows, lambda *_, **__: LONG
+event = Event(time="", session="a", name="a", event="start", reason=LONG, details={}, host=None)
+answers.Client.events = lambda self: itertools.repeat(event)
+"""
+
+
+def test_a_host_that_says_too_much_stalls_nothing(dpty, box):
+    name_hosts(dpty, "box")
+    speaker(box.dpty, "far")
+    speaker(dpty, "near")
+    tamper(box, WINDBAG)
+    done = dpty.run("events", "--all-hosts", status=1)
+    assert b"near" in done.stdout and b"long" not in done.stdout and done.stderr.startswith(b"dpty: box: ")
+    picker = dpty.terminal()
+    picker.type("box:")
+    picker.see("^A answer")
+    picker.type(ANSWER)
+    until(lambda: (picker.type(" "), picker.read(0.1)) and "only an attach can approve" in "".join(picker.lines()))
+
+
+def test_a_machine_that_never_finishes_gives_up_its_turn(monkeypatch):
+    monkeypatch.setattr(fan_out, "_TURN_SECONDS", 0.01)
+    has_begun, may_end = threading.Event(), threading.Event()
+
+    def job(host):
+        assert host == "slow" or has_begun.wait(30)
+        yield host
+        has_begun.set()
+        assert host == "quick" or may_end.wait(30)
+
+    found = side_by_side(["slow", "quick"], job, pytest.fail, in_blocks=True)
+    assert [next(found), next(found)] == ["slow", "quick"]
+    may_end.set()
+    assert [*found] == []

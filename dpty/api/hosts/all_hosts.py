@@ -6,13 +6,15 @@ import builtins
 import os
 import threading
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
+from itertools import chain
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from dpty import checks
 from dpty.api.client import Client
+from dpty.api.hosts import bounds
 from dpty.api.hosts.fan_out import side_by_side
 from dpty.api.results import Request, SessionInfo
 from dpty.errors import DptyError, HostUnreachable
@@ -26,6 +28,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 PATIENCE_SECONDS = 4.0  # so that a dead host is named within five, with our own start
 _ANSWER_SECONDS = 0.5  # more, for the whole of a short answer
+_EVENTS_SECONDS = 26.0  # and for all of its events
+_REMEMBERED_EVENTS = 200_000
 _FIRST_PAUSE_SECONDS, _LAST_PAUSE_SECONDS = 1.0, 60.0
 
 
@@ -104,7 +108,8 @@ class AllHosts:
             with closing(self._ask(self._follow, self._on_problem, is_lasting=True)) as found:
                 yield from found
         else:
-            yield from sorted(self._ask(lambda client: client.events(), self._on_problem), key=lambda event: event.time)
+            found_by_host = self._in_order(self._each_within(_EVENTS_SECONDS, _events_so_far))
+            yield from sorted(chain(*found_by_host.values()), key=lambda event: event.time)
 
     def grep(
         self,
@@ -140,9 +145,11 @@ class AllHosts:
 
     def each_at_once(self, ask: Callable[[Client], T]) -> Generator[tuple[str | None, T], None, None]:
         """As `each`, for what takes no time. A host that talks but never finishes, as with a stuck disk, has failed."""
+        return self._each_within(_ANSWER_SECONDS, ask)
 
+    def _each_within(self, seconds: float, ask: Callable[[Client], T]) -> Generator[tuple[str | None, T], None, None]:
         def ask_in_time(client: Client) -> T:
-            timer = threading.Timer(min(self._timeout + _ANSWER_SECONDS, threading.TIMEOUT_MAX), client.close)
+            timer = threading.Timer(min(self._timeout + seconds, threading.TIMEOUT_MAX), client.close)
             timer.daemon = True
             timer.start()
             try:
@@ -160,17 +167,17 @@ class AllHosts:
         """The call outlasts an outage by itself. After a reboot it starts over, so those given are counted."""
         if not client.host:
             yield from client.events(follow=True)
-        given: Counter[int] = Counter()
+        given: deque[int] = deque(maxlen=_REMEMBERED_EVENTS)
         pauses, is_named = Pauses(), False
         while True:
-            repeats = given.copy()
+            repeats = Counter(given)
             try:
                 for event in client.events(follow=True):
                     is_named = False
                     if repeats[mark := hash((event.session, event.time, event.event, event.reason))]:
                         repeats[mark] -= 1
                     else:
-                        given[mark] += 1
+                        given.append(mark)
                         yield event
                 return
             except HostUnreachable as error:
@@ -216,6 +223,16 @@ class AllHosts:
                 client.close()
         if problems:
             raise HostUnreachable(problems[0] + (f" (and {len(problems) - 1} more)" if problems[1:] else ""))
+
+
+def _events_so_far(client: Client) -> list[Event]:
+    """They are all held, to be sorted."""
+    events, weight = [], 0
+    for event in client.events():
+        events.append(event)
+        if client.host and (weight := weight + bounds.weight(event)) > bounds.MOST_KEPT:
+            raise DptyError(f"it has too many events to sort with the others'; use dpty -H {client.host} events")
+    return events
 
 
 def total(counts: Iterable[Mapping[str, int]]) -> dict[str, int]:

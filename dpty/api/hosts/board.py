@@ -10,12 +10,13 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 
-from dpty.api.hosts import all_hosts
+from dpty.api.hosts import all_hosts, bounds
 from dpty.api.overview import Changes, Row
 from dpty.errors import DptyError, HostRefused
 from dpty.values import replace
 
 _MOST_SESSIONS = 10_000
+_REST = 3  # times as long as a host's news took to read, so that one that never stops leaves time for the keys
 
 
 class _Follower:
@@ -24,6 +25,7 @@ class _Follower:
     def __init__(self, host: str, on_news: Callable[[], None]) -> None:
         self.host, self._on_news = host, on_news
         self.rows: dict[str, Row] = {}
+        self._weights: dict[str, int] = {}
         self.ahead: float | None = None  # of our clock, in seconds; None until it has answered
         self.problem: str | None = None
         self.try_now = threading.Event()
@@ -35,8 +37,11 @@ class _Follower:
         while True:
             try:
                 with contextlib.closing(all_hosts.in_background(self.host)) as client:
+                    spent = time.thread_time()
                     for number, changes in enumerate(client.overview()):
                         self._take(changes, self.rows if number else {})
+                        time.sleep(_REST * (time.thread_time() - spent))
+                        spent = time.thread_time()
                 raise DptyError(f"it stopped reporting; see dpty -H {self.host} doctor")
             except (DptyError, OSError) as error:
                 self.problem, is_final = all_hosts.problem(self.host, error), isinstance(error, HostRefused)
@@ -46,11 +51,13 @@ class _Follower:
 
     def _take(self, changes: Changes, known: dict[str, Row]) -> None:
         is_news = changes.rows or changes.gone or self.problem or self.ahead is None
-        rows = known | {row.info.id: row for row in changes.rows}
+        fresh = {row.info.id: bounds.for_a_list(row) for row in changes.rows[: _MOST_SESSIONS + 1]}
+        rows = known | fresh
         for key in changes.gone:
             rows.pop(key, None)
-        if len(rows) > _MOST_SESSIONS:
-            raise HostRefused(f"it has over {_MOST_SESSIONS} sessions; forget some with dpty -H {self.host} forget")
+        self._weights = {key: bounds.weight(row) if key in fresh else self._weights[key] for key, row in rows.items()}
+        if len(rows) > _MOST_SESSIONS or sum(self._weights.values()) > bounds.MOST_KEPT:
+            raise HostRefused(f"it has too many sessions to list; forget some with dpty -H {self.host} forget")
         if not (0 < changes.time < 1e11 and all(re.fullmatch(r"\w{1,64}", row.info.id) for row in changes.rows)):
             raise HostRefused("its answer makes no sense; reinstall dpty there")
         self.rows, self.ahead, self.problem = rows, changes.time - time.time(), None

@@ -5,14 +5,18 @@ from __future__ import annotations
 import contextlib
 import queue
 import threading
+import time
 from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import TypeVar
 
+from dpty.api.hosts import bounds
 from dpty.errors import DptyError
+from dpty.limits import MIB
 
 T = TypeVar("T")
 U = TypeVar("U")
-_AHEAD = 1000  # items that a machine may send before they are wanted
+_AHEAD, _AHEAD_BYTES = 1000, 8 * MIB  # what a machine may send before it is wanted
+_TURN_SECONDS = 3.0  # of waiting for one machine while another has something
 _LOOK_SECONDS = 0.05
 
 
@@ -29,7 +33,8 @@ def side_by_side(
     in_blocks: bool = False,
     cancel: threading.Event | None = None,
 ) -> Generator[T, None, None]:
-    """What the job yields for each host, as it comes. With `in_blocks`, one host's after another's, as they answer.
+    """What the job yields for each host, as it comes. With `in_blocks`, one host's after another's, as they answer,
+    except that one that keeps the others waiting goes to the back.
 
     `on_failure` is called at once, from the job's thread. A job ends at its next item after this is closed.
     """
@@ -45,7 +50,7 @@ def side_by_side(
 
     def work(host: str | None) -> None:
         lane = queue.Queue(_AHEAD) if in_blocks else shared
-        has_turn, bug = False, None
+        has_turn, bug, ahead = False, None, 0
         try:
             try:
                 for item in job(host):
@@ -54,6 +59,9 @@ def side_by_side(
                     if not has_turn:
                         has_turn = True
                         turns.put(lane)
+                    ahead = 0 if lane.empty() or not host else ahead + bounds.weight(item)
+                    while ahead > _AHEAD_BYTES and not (lane.empty() or is_over.wait(_LOOK_SECONDS)):
+                        pass
                     put(lane, item)
             except (DptyError, OSError) as error:
                 if not is_over.is_set():
@@ -64,21 +72,31 @@ def side_by_side(
             turns.put(lane)
         put(lane, _End(bug))
 
-    def take(source: queue.Queue[U]) -> U | _End:
-        while not (cancel and cancel.is_set()):
-            with contextlib.suppress(queue.Empty):
-                return source.get(timeout=_LOOK_SECONDS if cancel else None)
-        return _End(None)
+    def take(source: queue.Queue[U]) -> U | _End | None:
+        """None if nothing has come for a moment."""
+        with contextlib.suppress(queue.Empty):
+            return _End(None) if cancel and cancel.is_set() else source.get(timeout=patience)
+        return None
 
+    patience, running = _LOOK_SECONDS if cancel or in_blocks else None, len(hosts)
     try:
         for host in hosts:
             threading.Thread(target=work, args=(host,), daemon=True).start()
-        for _ in hosts:
-            if isinstance(lane := take(turns), _End):
-                return
-            while not isinstance(item := take(lane), _End):
-                yield item
-            if item.bug:
-                raise item.bug
+        while running and not isinstance(lane := take(turns), _End):
+            waited = 0.0
+            while lane:
+                began = time.monotonic()
+                item = take(lane)
+                waited += 0 if turns.empty() else time.monotonic() - began
+                if isinstance(item, _End):
+                    if item.bug:
+                        raise item.bug
+                    running -= 1
+                    break
+                if item is not None:
+                    yield item
+                if in_blocks and waited > _TURN_SECONDS:
+                    turns.put(lane)
+                    break
     finally:
         is_over.set()

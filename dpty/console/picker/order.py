@@ -58,4 +58,5 @@ def first_choice(infos: Sequence[SessionInfo], last: str | None) -> str | None:
 
 def _would_run_again(info: SessionInfo) -> bool:
     """A lost one-off command, which Enter out of habit must not repeat."""
-    return (info.status, info.kind, info.restart) == ("lost", "process", "never")
+    has_a_way_back = info.kind == "shell" or info.in_shell or info.resume_cmd or info.agent_session_id
+    return info.status == "lost" and info.restart == "never" and not has_a_way_back

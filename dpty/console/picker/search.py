@@ -16,12 +16,14 @@ from dpty.api.search import Match
 from dpty.checks import visible
 from dpty.console import table
 from dpty.errors import DptyError
+from dpty.values import replace
 
 if TYPE_CHECKING:
     from dpty.api.hosts.all_hosts import AllHosts
 
 _TYPING_SECONDS, _REDRAW_SECONDS = 0.15, 0.2
-_KEPT_LINES = 200
+_KEPT_LINES, _KEPT_CHARACTERS = 200, 2000
+_MOST_SESSIONS = 500  # of one host
 
 
 class Search:
@@ -62,13 +64,17 @@ class Search:
     def _run(self) -> None:
         if self._cancelled.wait(_TYPING_SECONDS):
             return
-        drawn_at = 0.0
+        drawn_at, sessions = 0.0, Counter[str | None]()
         try:
             for match in self._client.grep(
                 self._text, fixed=True, ignore_case=self._ignores_case, cancel=self._cancelled, on_problem=self._note
             ):
                 key = table.on_host(match.host, match.session)
-                self.found.setdefault(key, deque(maxlen=_KEPT_LINES)).append(match)
+                sessions[match.host] += key not in self.found
+                is_too_much = sessions[match.host] > _MOST_SESSIONS or len(key) > _KEPT_CHARACTERS
+                if match.host and is_too_much and key not in self.found:
+                    continue
+                self.found.setdefault(key, deque(maxlen=_KEPT_LINES)).append(self._shortened(match))
                 self._counts[key] += 1
                 if self._counts[key] == 1 or time.monotonic() > drawn_at + _REDRAW_SECONDS:
                     drawn_at = time.monotonic()
@@ -77,6 +83,12 @@ class Search:
             self._note(str(error))
         self.is_running = False
         self._on_news()
+
+    def _shortened(self, match: Match) -> Match:
+        """To the part that can be shown."""
+        at = (match.line.lower() if self._ignores_case else match.line).find(self._text)
+        line = match.line[max(0, at - _KEPT_CHARACTERS // 2) :][:_KEPT_CHARACTERS]
+        return replace(match, line=line, name="", source="", time=match.time and match.time[:64])
 
     def _note(self, problem: str) -> None:
         self.problem = problem

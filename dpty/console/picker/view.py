@@ -18,7 +18,7 @@ from dpty.console.picker.search import Search
 
 _FANCY_UNDERLINE = re.compile(r"\x1b\[(4:\d|58;[\d;]+)m")  # prompt_toolkit would print these as text
 _STYLE = re.compile(r"(\x1b\[(?:[0-9]{0,3};){0,30}[0-9]{0,3}m)")
-_LINE_CHARACTERS = 100_000
+_MEASURED_ROWS = 200  # around those in view, for the widths of the columns
 _HOST_ROWS = 3
 _FOOTER_ROWS = 3
 
@@ -34,6 +34,7 @@ class View:
         self.screen = ("", "")  # a session's key and its screen
         self._first_choice = self._chosen_id = order.first_choice(self.infos, last)
         self._list_rows = 1
+        self._shortlist = self.infos, "", self.infos  # of those, for that text
 
     def update(self, rows: list[Row], absent: Mapping[str, str | None]) -> None:
         self.rows, self.infos, self.absent = rows, order.by_need_and_use(rows), absent
@@ -45,7 +46,9 @@ class View:
     @property
     def shown(self) -> list[SessionInfo]:
         if self.search is None:
-            return order.shortlist(self.infos, self.typed)
+            if self._shortlist[0] is not self.infos or self._shortlist[1] != self.typed:
+                self._shortlist = self.infos, self.typed, order.shortlist(self.infos, self.typed)
+            return self._shortlist[2]
         by_id = {order.key(info): info for info in self.infos}
         return [by_id[each] for each in [*self.search.found] if each in by_id]
 
@@ -81,13 +84,14 @@ class View:
             return _with_footer(body, footer, rows)
         at = shown.index(chosen)
         first = max(0, min(at - height // 2, len(shown) - height))
-        heading, *lines = table.sessions(shown, columns - 2, self._colour).split("\n")
+        top = first - first % _MEASURED_ROWS
+        measured = shown[top : top + _MEASURED_ROWS + height]
+        heading, *lines = table.sessions(measured, columns - 2, self._colour).split("\n")
         body = [*_styled(f"  {heading}\n")]
         for row in range(first, first + height):
-            plain = re.sub(r"\x1b\[[\d;]*m", "", lines[row])
-            body += (
-                [("reverse", f"{cells.fit(f'> {plain}', columns)}\n")] if row == at else _styled(f"  {lines[row]}\n")
-            )
+            line = lines[row - top]
+            plain = re.sub(r"\x1b\[[\d;]*m", "", line)
+            body += [("reverse", f"{cells.fit(f'> {plain}', columns)}\n")] if row == at else _styled(f"  {line}\n")
         body += hosts
         counts = (("↑", first), ("↓", len(shown) - first - height))
         notes = [f"{arrow} {count} more" for arrow, count in counts if count]
@@ -121,7 +125,7 @@ class View:
         lines = _FANCY_UNDERLINE.sub("", screen).splitlines() if owner == session_id else []
         if len(lines) > rows:  # a full-screen program leaves most of its rows blank
             lines = [line for line in lines if line.strip()]
-        return _styled("".join(f"{_text_and_styles(line[:_LINE_CHARACTERS])}\n" for line in lines[-rows:]))
+        return _screen("".join(f"{_text_and_styles(line, columns)}\n" for line in lines[-rows:]))
 
     def _hints(self, chosen: SessionInfo | None) -> list[str]:
         hints = ["Enter attach"] + ["^A answer"] * bool(chosen and chosen.requests)
@@ -150,13 +154,22 @@ class View:
         return _with_footer(body, self._footer([*hints, "Enter attach", "Esc back"], columns), rows)
 
 
-def _text_and_styles(line: str) -> str:
+def _text_and_styles(line: str, columns: int) -> str:
     """A screen from another host may hold anything, and prompt_toolkit sends on what stands between \\1 and \\2."""
-    return "".join(piece if at % 2 else visible(piece.expandtabs()) for at, piece in enumerate(_STYLE.split(line)))
+    pieces, room = [], 4 * columns  # some characters take no cell
+    for at, piece in enumerate(_STYLE.split(line)):
+        pieces.append(piece if at % 2 else visible(piece[:room].expandtabs())[:room])
+        room -= 0 if at % 2 else len(pieces[-1])
+    return "".join(pieces)
 
 
 @lru_cache(256)
 def _styled(text: str) -> StyleAndTextTuples:
+    return to_formatted_text(ANSI(text))
+
+
+@lru_cache(1)
+def _screen(text: str) -> StyleAndTextTuples:
     return to_formatted_text(ANSI(text))
 
 

@@ -15,7 +15,8 @@ from dpty.console.picker import order
 from dpty.console.picker.machines import Machines
 from dpty.errors import DptyError
 
-_RETRY_SECONDS = 1.0
+_RETRY_SECONDS, _FRAME_SECONDS = 1.0, 0.1
+_MOST_CHARACTERS = 200_000  # a host may call anything a screen, and send it any number of times
 
 
 class Watch:
@@ -45,7 +46,7 @@ class Watch:
     def _follow(self, info: SessionInfo, turn: threading.Lock) -> None:
         def tell(screen: str | None) -> None:
             if screen is not None and self._chosen is info:
-                self._on_screen(order.key(info), screen)
+                self._on_screen(order.key(info), screen[-_MOST_CHARACTERS:])
 
         while self._chosen is info:
             try:
@@ -55,6 +56,7 @@ class Watch:
                             tell(next(screens, None))
                     while self._chosen is info:
                         tell(next(screens))
+                        time.sleep(_FRAME_SECONDS)
             except (DptyError, OSError, StopIteration) as error:
                 tell(visible(str(error)))
                 time.sleep(_RETRY_SECONDS)
