@@ -85,11 +85,19 @@ def test_waits_and_followers_outlast_an_outage_with_no_gap_or_repeat(dpty, box, 
     until(lambda: not jobs(box))
 
 
-def test_a_wait_says_so_if_its_host_has_rebooted(dpty, box):
-    wait = dpty.start("wait", f"box:{box.dpty.new('cat')}")
-    until(lambda: len(jobs(box)) == 2 and any("wait" in cmdline(each) for each in box.dpty.processes()))
+def test_a_wait_outlasts_a_reboot_unless_it_could_have_missed_its_text(dpty, box):
+    session = box.dpty.shell()
+    wait, for_new = (dpty.start("wait", f"box:{session}", "^done$", *flags) for flags in ([], ["--new"]))
+    until(lambda: len(jobs(box)) == 4 and sum("wait" in cmdline(each) for each in box.dpty.processes()) >= 2)
+    dpty("-H", "box", "ls")  # so both have been greeted
+    box.relay.cut(refuse=True)
     box.dpty.power_cut()
-    assert (b"no longer has this command" in wait.stderr.read(), wait.wait()) == (True, 125)
+    box.dpty("resume", session)
+    box.relay.restore()
+    assert (b"no longer has this command" in for_new.stderr.read(), for_new.wait()) == (True, 125)
+    box.dpty("send", session, "echo done")
+    assert wait.wait() == 0
+    until(lambda: not jobs(box))
 
 
 def test_an_agent_cannot_answer_a_request_by_way_of_ssh(dpty, box):

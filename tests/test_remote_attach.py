@@ -12,7 +12,7 @@ import pytest
 
 from dpty.remote.backlog import Backlog, only_drawing, whole_length
 from dpty.screen.notice import Notice
-from tests.support.driver import DETACH, python, until
+from tests.support.driver import DETACH, cmdline, is_alive, python, until
 
 OUTAGES = int(os.environ.get("DPTY_TEST_OUTAGES", "4"))
 NOTICE = b"reconnecting"
@@ -215,6 +215,56 @@ def test_after_a_reboot_a_shell_is_resumed_with_the_forwarded_agent(dpty, networ
         box.dpty.reach("work", attached=True)
         terminal.type("ssh-add -l; clear\r")
         terminal.expect("my-key .ED25519")
+
+
+def test_lines_printed_in_an_outage_arrive_though_the_session_has_ended(dpty, box, xterm):
+    session = box.dpty.new("sh", "-c", "seq 100; while [ ! -e go ]; do sleep 0.02; done; seq 101 300; exit 3")
+    box.dpty.wait(session, "100")
+    terminal = attach(dpty, f"box:{session}")
+    box.relay.cut(refuse=True)
+    box.dpty.reach(session, attached=False)
+    (box.dpty.project / "go").touch()
+    box.dpty("wait", session, status=3)
+    box.relay.restore()
+    assert terminal.finish() == 3
+    assert [int(line) for line in shown(xterm, terminal) if line.isdigit()] == [*range(1, 301)]
+
+
+@pytest.mark.parametrize("how", ["crash", "shutdown"])
+def test_after_a_reboot_the_missed_lines_arrive_and_not_the_whole_scrollback(dpty, box, xterm, how):
+    session = box.dpty.shell()
+    box.dpty("send", session, "seq 1000")
+    box.dpty.wait(session, "^1000$")
+    printed_at, terminal = time.time(), attach(dpty, f"box:{session}")
+    until(lambda: terminal.read() and time.time() > printed_at + 3.1)  # the journal's times are in seconds
+    terminal.type("echo $((6 * 7))x\r")
+    terminal.expect("42x")
+    box.relay.cut(refuse=True) if how == "shutdown" else box.relay.silence()
+    box.dpty("send", session, "seq 1001 1200")
+    box.dpty.wait(session, "^1200$")
+    if how == "shutdown":
+        os.kill(box.dpty.info(session)["keeper_pid"], signal.SIGTERM)
+        box.dpty.reach(session, status="lost")
+    box.dpty.power_cut()
+    box.relay.restore()
+    terminal.expect(NOTICE + rb"(.|\n)*\[dpty: ")
+    numbers = [int(line) for line in shown(xterm, terminal) if line.isdigit()]
+    assert {*numbers} == {*range(1, 1201)} and len(numbers) <= 1200 + 72 * (how == "crash")
+
+
+@pytest.mark.parametrize("first", ["keeper", "bridge"])
+def test_a_host_that_shuts_down_under_an_attach_is_waited_for(dpty, box, first):
+    session = box.dpty.shell()
+    terminal, keeper = attach(dpty, f"box:{session}"), box.dpty.info(session)["keeper_pid"]
+    (bridge,) = [each.pid for each in box.dpty.processes() if " ".join(cmdline(each)).startswith("dpty attach")]
+    box.relay.stall()
+    for pid in [keeper, bridge][:: 1 if first == "keeper" else -1]:
+        os.kill(pid, signal.SIGTERM)
+    until(lambda: not is_alive(bridge))
+    box.dpty.reach(session, status="lost")
+    box.relay.restore()
+    terminal.expect(NOTICE + rb"(.|\n)*\[dpty: ")
+    box.dpty.reach(session, status="running", attached=True)
 
 
 def test_after_a_reboot_a_one_off_command_is_not_run_again(dpty, box):

@@ -20,9 +20,11 @@ from typing import Any
 from dpty.api import switching
 from dpty.api.client import Client
 from dpty.api.connection import Connection, connect
+from dpty.api.feed import stored_farewell
 from dpty.api.results import describe
 from dpty.console import attach
 from dpty.console.loan import Loan, reset
+from dpty.console.output import write
 from dpty.errors import Conflict, DptyError
 from dpty.messages import Farewell, Leave, Refusal, Switch
 from dpty.remote import wire
@@ -36,6 +38,7 @@ from dpty.system import terminal
 from dpty.values import build, replace
 
 _IDLE_SECONDS = 120  # how long a connection is kept for the next visit, or for a link that has only stalled
+_SHUTDOWN_SECONDS = 3  # from the end of a keeper to our own, when the host is going down
 _USUAL_SIZE = (80, 24, 0, 0)
 
 
@@ -56,7 +59,7 @@ def serve() -> int:
 
 
 def _serve_visit(line: Line, hello: wire.Hello, round_trip: float) -> bool:
-    """False once another connection has the visit."""
+    """False once another connection has the visit, or the host is going down."""
     client = Client()
     try:
         claim = Claim(client.home, hello.visit)
@@ -91,6 +94,7 @@ def _serve_visit(line: Line, hello: wire.Hello, round_trip: float) -> bool:
     thread = threading.Thread(target=pump.run, daemon=True)
     thread.start()
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    signal.signal(signal.SIGTERM, lambda *_: pump.hang_up())
     if not parked.ended:
         parked = _visit(client, hello, parked, loan, pump)
     pump.end(build(wire.Ended, parked.ended) if parked.ended else None)
@@ -102,11 +106,12 @@ def _serve_visit(line: Line, hello: wire.Hello, round_trip: float) -> bool:
         output = bytes(pump.backlog.data)
         left_out = 0 if _may_keep_output(client, parked) else len(output)
         claim.park(replace(parked, at=pump.backlog.at + left_out, typed=pump.typed, keys=keys), output[left_out:])
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     pump.close()
     tap.close()
     os.close(master)
     os.close(slave)
-    return not pump.is_superseded
+    return not (pump.is_superseded or pump.is_hung_up)
 
 
 def _may_keep_output(client: Client, parked: Parked) -> bool:
@@ -121,15 +126,16 @@ def _resume(hello: wire.Hello, found: tuple[Parked, bytes] | None) -> tuple[Park
     typed = hello.typed if hello.received else 0  # with no record of them, keys may have arrived already
     parked, output = found or (Parked(serial=0, how=hello.how, terminal=hello.terminal, at=0, typed=typed), b"")
     parked, skipped = replace(parked, serial=hello.serial), hello.received - parked.at
-    if 0 <= skipped <= len(output) and not hello.is_spoiled and (found or not hello.is_unasked):
+    is_known = 0 <= skipped <= len(output) and not (hello.is_spoiled or parked.is_adrift)
+    if is_known and (found or not hello.is_unasked):
         return parked, only_drawing(output[skipped:], is_in_string=hello.is_in_string)
-    # Nobody knows what it shows, so that goes into its scrollback. Under a new name, it is sent everything again.
+    # Nobody knows what it shows, so that goes into its scrollback. Under a new name, it has no place.
     name = os.urandom(8).hex() if hello.serial else hello.terminal
     afresh = sequences.RESET_EVERYTHING + b"\r\n" if hello.received and not hello.is_spoiled else b""
     page = sequences.PUSH_TITLE if hello.is_spoiled or not hello.received else b""
     page += sequences.fresh_page((hello.size or _USUAL_SIZE)[1])
     return replace(
-        parked, terminal=name, is_shown=True, how=parked.how | {"lines": hello.how.get("lines")}
+        parked, terminal=name, is_shown=True, is_adrift=False, how=parked.how | {"lines": hello.how.get("lines")}
     ), afresh + page
 
 
@@ -156,8 +162,14 @@ def _visit(client: Client, hello: wire.Hello, parked: Parked, loan: _FarLoan, pu
         pump.tell(wire.Found(session=files.id, name=files.reference(), kind=info.kind, terminal=parked.terminal))
         if hello.is_unasked and files.status().state == "lost" and not switching.can_return_to(files):
             outcome = attach.conclude(files, how, Farewell(end="lost"), None)
+        elif parked.is_shown and _show_ending(files, loan, parked.terminal):
+            outcome = attach.conclude(files, how, stored_farewell(files), None)
         else:
             outcome = attach.visit(loan, files, how)
+            if outcome.signal == signal.SIGTERM:
+                pump.hang_up()
+            elif outcome.farewell.end == "lost" and _is_going_down(pump):
+                return replace(parked, how=vars(replace(how, is_new=False)), is_adrift=True)
     except Exception as error:  # there is nowhere else to show it
         loan.end()
         return replace(parked, ended=vars(_failure(error)))
@@ -168,6 +180,24 @@ def _visit(client: Client, hello: wire.Hello, parked: Parked, loan: _FarLoan, pu
     loan.end()
     status = 0 if outcome.signal == signal.SIGHUP else outcome.status
     return replace(parked, ended=vars(wire.Ended(farewell=vars(farewell), status=status, message=outcome.message)))
+
+
+def _show_ending(files: state.SessionFiles, loan: _FarLoan, terminal_name: str) -> bool:
+    """To a terminal that was away when the session ended. False if it has not, or that cannot be drawn."""
+    if files.status().state in ("running", "lost", "hibernating"):
+        return False
+    from dpty.console import missed
+
+    if drawn := missed.ending(files, terminal_name, loan.unseen_rows(files)):
+        write(sequences.RESET_EVERYTHING + sequences.ERASE_PAGE + drawn)
+    return bool(drawn)
+
+
+def _is_going_down(pump: Pump) -> bool:
+    deadline = time.monotonic() + _SHUTDOWN_SECONDS
+    while not pump.is_lost and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return pump.is_lost
 
 
 def _choose(client: Client, how: Switch) -> tuple[state.SessionFiles, Switch]:
@@ -201,7 +231,10 @@ class _FarLoan(Loan):
     def __init__(self, hello: wire.Hello, parked: Parked, tap: Tap, output_path: str) -> None:
         super().__init__()
         self._tap, self._output_path = tap, output_path
-        self.is_for_now = self._has_company = False
+        self.is_for_now = True  # sshd's SIGHUP may come before the pump knows that the link is lost
+        self._has_company = False
+        self._size = hello.size or _USUAL_SIZE
+        self._level_at = hello.level_at if parked.terminal != hello.terminal else None  # so it has no place
         self._name, self._rejoins = parked.terminal, parked.is_shown
         self._detach_key = hello.detach_key if parked.how.get("read_only") else "none"
         last = build(Farewell, parked.farewell) if parked.farewell else None
@@ -216,8 +249,18 @@ class _FarLoan(Loan):
             with connection:
                 if "attach.rejoins" not in connection.features:  # so it would replace them
                     return Farewell(end="replaced"), None
+        if self._rejoins and (unseen := self.unseen_rows(files)) is not None:
+            how = replace(how, lines=min(unseen, unseen if how.lines is None else how.lines))
         self._tap.await_terminal()
         return super().lend(files, how, settings, kind)
+
+    def unseen_rows(self, files: state.SessionFiles) -> int | None:
+        """The most that there can be, for a terminal whose place has been lost."""
+        if not self._level_at:
+            return None
+        from dpty.console import missed
+
+        return missed.most_rows_since(files, self._level_at, *self._size[:2])
 
     def _move_in(self, files: state.SessionFiles, how: Switch) -> None:
         if not self._has_company:  # whose agent the session should go on using

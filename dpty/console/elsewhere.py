@@ -59,6 +59,7 @@ def run(host: str, words: Sequence[str], references: Mapping[str, str | None] | 
             source=0 if reads_stdin else None,
             lasts=name in _LASTING,
             only_reads=name in _ONLY_READ,
+            starts_over=name == "wait" and "--new" not in flags,
             limit=_time_limit(flags) if name in _PASS_ON_A_STATUS else None,
         )
         with closing(job.run()) as pieces:

@@ -49,6 +49,7 @@ class Stay:
         self.call: Call | None = None  # after the visit, only if it ended in good order
         self.found: wire.Found | None = None
         self._received = self._acknowledged = 0
+        self._level_at: int | None = None
         self._keys, self._keys_at = bytearray(), 0  # those that the host may lack
         self._key: detach_key.DetachKey | None = None
         self._release_at = self._left_at = _NEVER
@@ -90,6 +91,7 @@ class Stay:
             received=self._received,
             typed=self._keys_at + len(self._keys),
             is_in_string=self._notice.is_in_string,
+            level_at=self._level_at,
         )
         call.line.send(hello)
         if self._keys:
@@ -148,7 +150,8 @@ class Stay:
             self._hear(call, *frame)
         if self._received >= self._acknowledged + wire.TIMED_BYTES:
             self._acknowledge(is_prompt=True)
-        if call.line.is_closed and not self._ended:
+        is_deaf = len(call.line.unwritten) > 8 * _MOST_KEYS  # it talks on, and reads nothing
+        if (call.line.is_closed or is_deaf) and not self._ended:
             call.close()
             self.call = None
             self._go_out()
@@ -164,6 +167,7 @@ class Stay:
                     self._notice.follow(body)
                     self._received += len(body)
                     call.line.heard_at = time.monotonic()  # a slow terminal is no silent link
+                self._level_at = message.level_at or self._level_at
             case wire.Found():
                 self._settle(message)
             case wire.Ready():

@@ -17,7 +17,7 @@ from dpty.keeper import spool
 from dpty.keeper.keyboard import PARTING_SECONDS, Keyboard, own_keys
 from dpty.keeper.loop import Loop, Outlet, Timer
 from dpty.keeper.relay import Client, Relay
-from dpty.keeper.tasks import Future
+from dpty.keeper.tasks import Future, spawn
 from dpty.keeper.thinner import Thinner
 from dpty.limits import MIB
 from dpty.screen import detach_key, restore, sequences
@@ -63,6 +63,7 @@ class Viewer(Client):
         on_change: Callback,
     ) -> None:
         own_keys(request)  # so that a bad one is refused before the descriptor is ours
+        self._loop = loop
         self._relay, self._display, self._on_survey, self._on_change = relay, display, on_survey, on_change
         self.peer, self.fd, self.tty, self.request = peer, peer.take_fd(), request.tty, request
         self.name = request.terminal or f"pid {peer.pid}"  # among the screen's places
@@ -376,6 +377,7 @@ class Viewer(Client):
             self._fall_behind()
         elif is_live:
             self.insert(self._display.ask(lambda screen: self._note_place(screen, lambda _screen: b""), b""))
+        spawn(self._loop, self._display.save())  # its place must outlast the session, and the machine
         self._on_outlet_change()
 
     def _drop_backlog(self) -> None:

@@ -58,7 +58,8 @@ class Job:
     """`order` is for `warden.Order`. Its input is `data`, or else what `source` gives.
 
     One that `lasts` waits a day for the host to come back. One that `only_reads` cannot answer a request, which saves
-    finding out who is asking. `limit` is the job's own time limit, which must hold in an outage too.
+    finding out who is asking. `limit` is the job's own time limit, which must hold in an outage too. One that
+    `starts_over` does so if the host has lost it before it has said anything, as in a reboot.
     """
 
     def __init__(
@@ -70,12 +71,13 @@ class Job:
         source: int | None = None,
         lasts: bool = False,
         only_reads: bool = False,
+        starts_over: bool = False,
         limit: float | None = None,
         is_cancelled: Callable[[], bool] = bool,
     ) -> None:
         self.status: int | None = None
         self._route, self._source, self._limit, self._is_cancelled = route, source, limit, is_cancelled
-        self._id, self._stream, self._only_reads = os.urandom(8).hex(), stream.Stream(), only_reads
+        self._only_reads, self._starts_over, self._has_started_over = only_reads, starts_over, False
         self._patience = _LASTING_SECONDS if lasts else route.timeout or _PATIENCE_SECONDS
         self._channel: ssh.Channel | None = None
         self._lock = _thread.RLock()  # type: ignore[attr-defined,unused-ignore]
@@ -83,10 +85,15 @@ class Job:
         self._deadline = float("inf") if limit is None else self._heard_at + limit + _GRACE_SECONDS
         self._is_live = False
         start = {**order, "host": route.host, "patience": self._patience + _SILENT_SECONDS, "lasts": lasts}
-        self._stream.send(stream.START, json.dumps(start).encode())
+        self._order, self._data = json.dumps(start).encode(), data
+        self._begin()
+
+    def _begin(self) -> None:
+        self._id, self._stream, data = os.urandom(8).hex(), stream.Stream(), self._data
+        self._stream.send(stream.START, self._order)
         for at in range(0, len(data), stream.PIECE_BYTES):
             self._stream.send(stream.INPUT, data[at : at + stream.PIECE_BYTES])
-        if source is None:
+        if self._source is None:
             self._stream.send(stream.INPUT)
 
     def run(self) -> Generator[tuple[str, bytes], None, None]:
@@ -120,7 +127,7 @@ class Job:
     def _check(self) -> None:
         if self._route.is_closed or self._is_cancelled():
             raise Cancelled(f"{self._route.host}: the client has been closed; make another")
-        if time.monotonic() > self._deadline and not self._is_live:
+        if time.monotonic() > self._deadline and (self._has_started_over or not self._is_live):
             raise TimedOut(f"timed out after {self._limit:g} s, with no answer from {self._route.host}")
 
     def _connect_first(self) -> None:
@@ -180,6 +187,13 @@ class Job:
         had, pieces = self._stream.received, []
         self._heard_at = time.monotonic()
         for kind, body in self._stream.receive(data):
+            if kind == stream.LOST and self._starts_over:
+                channel.close()
+                self._channel, self._has_started_over = None, True
+                self._begin()
+                time.sleep(_TURN_SECONDS)
+                self._connect_quietly_if_possible(self._route.timeout, is_new=True)
+                return []
             if kind == stream.LOST:
                 raise HostUnreachable(
                     f"{channel.host} no longer has this command, as after a reboot; see dpty -H {channel.host} events"
@@ -188,6 +202,7 @@ class Job:
                 self.status = body[0] if body else 1
             elif kind in (stream.OUTPUT, stream.ERRORS):
                 pieces.append((kind, body))
+                self._starts_over = False
         if self._stream.received > had and len(self._stream.unsent) < 64 * stream.PIECE_BYTES:
             self._stream.send_receipt()
         return pieces

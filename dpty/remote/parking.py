@@ -27,6 +27,7 @@ class Parked(Frozen):
     typed: int
     keys: str = ""  # in hex: those that have arrived, and that the keeper has not read
     is_shown: bool = False  # the terminal has been given the session's screen
+    is_adrift: bool = False  # its keeper went without noting its place
     farewell: dict[str, Any] | None = None  # the keeper's last
     ended: dict[str, Any] | None = None  # the fields of an `Ended` that the client has yet to hear
     length: int = 0

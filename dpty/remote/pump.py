@@ -90,7 +90,7 @@ class Pump:
         self._line, self._wanted, self._recall, self._on_resize = line, wanted, recall, on_resize
         self._tap, self._master = tap, tap.master
         self.backlog, self.typed, self.keys = backlog, typed, bytearray(keys)
-        self.is_lost = self.is_superseded = self.is_done = False
+        self.is_lost = self.is_superseded = self.is_hung_up = self.is_done = False
         self._is_leaving = self._is_over = self._has_said_so = False
         self._news: list[Frozen] = []
         self._ended: wire.Ended | None = None
@@ -104,6 +104,11 @@ class Pump:
     def end(self, ended: wire.Ended | None) -> None:
         """The keeper has written its last."""
         self._ended, self._is_over = ended, True
+        os.write(self._wake, b".")
+
+    def hang_up(self) -> None:
+        """As if another connection had come for the visit."""
+        self.is_hung_up = True
         os.write(self._wake, b".")
 
     def close(self) -> None:
@@ -140,7 +145,9 @@ class Pump:
 
     def _send_output(self, body: bytes, is_packed: bool) -> None:
         self._told_typed = self.typed - len(self.keys)
-        self._line.send(wire.Output(typed=self._told_typed, is_packed=is_packed), body)
+        is_level = self._tap.is_dry and not self.backlog.unsent
+        level_at = int(time.time()) if is_level else None
+        self._line.send(wire.Output(typed=self._told_typed, is_packed=is_packed, level_at=level_at), body)
 
     def _wait(self) -> None:
         line, is_parting = self._line, self.is_lost or self._is_leaving
@@ -170,7 +177,7 @@ class Pump:
             line.flush()
         if not self.is_lost:
             self._listen()
-        self.is_superseded |= self._wanted in readable
+        self.is_superseded |= self.is_hung_up or self._wanted in readable
         self.is_lost |= self.is_superseded or line.is_closed or time.monotonic() > line.heard_at + _SILENT_SECONDS
 
     def _listen(self) -> None:

@@ -24,6 +24,7 @@ class Tap:
     def __init__(self, fifo: int, master: int) -> None:
         self._fifo, self.master, self._size = fifo, master, 0
         self.rests_until = 0.0  # in a flood, one large read costs far less than many small ones
+        self.is_dry = False  # at the last read
         self.hold(0)
 
     @property
@@ -44,6 +45,7 @@ class Tap:
         while with_terminal and len(data) < most:
             data += (piece := _read(self.master, most - len(data)))
             with_terminal = len(piece) >= wire.TIMED_BYTES
+        self.is_dry = len(data) < min(most, _LEAST_BYTES // 2)
         return data
 
     def await_terminal(self) -> None:

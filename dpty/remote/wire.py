@@ -32,6 +32,7 @@ class Hello(Frozen):
     is_unasked: bool = False  # so it replaces nobody, and starts nothing that is unsafe to run again
     is_in_string: bool = False  # the output so far stops inside an image or the like
     is_spoiled: bool = False  # something else has been written to the terminal since
+    level_at: int | None = None  # the last that an `Output` gave
 
 
 class Keys(Frozen):
@@ -74,6 +75,7 @@ class Output(Frozen):
 
     typed: int
     is_packed: bool = False
+    level_at: int | None = None  # the host's time, if no more output was waiting then
 
 
 class Ended(Frozen):
@@ -100,8 +102,9 @@ class Decoder:
         self._has_begun = False
 
     def feed(self, data: bytes) -> None:
-        self._frames.feed(data if self._has_begun else data.removeprefix(KNOCK))
-        self._has_begun = True
+        data = data if self._has_begun else data.lstrip(b"\r" + KNOCK)  # sshd's terminal may have echoed it
+        self._has_begun |= bool(data)
+        self._frames.feed(data)
 
     def next(self) -> tuple[Frozen, bytes] | None:
         """Skips kinds that a later release has added. Raises ProtocolError."""

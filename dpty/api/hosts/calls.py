@@ -53,6 +53,7 @@ def _results(
         data=json.dumps({"session": session, "method": name, "given": sent, "callbacks": [*callbacks]}).encode(),
         lasts=name in _LASTING or bool(given.get("follow")),
         only_reads=name in _ONLY_READ,
+        starts_over=name == "wait" and not given.get("new"),
         limit=None if timeout is None else checks.check_seconds(timeout),
         is_cancelled=cancel.is_set if cancel else bool,
     )
