@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from dpty import Client, DptyError, HostUnreachable, NotFound, Request, Session, TimedOut
-from dpty.remote import codec
+from dpty.api.hosts import codec
 from tests.support.driver import until
 
 

@@ -29,6 +29,7 @@ _DEAD_SECONDS = 3.0  # before a silent connection is given up for one that has t
 _USUAL_ROUND_TRIP, _LONGEST_ROUND_TRIP, _JITTER_SECONDS = 0.1, 1.0, 0.015
 _ROUND_TRIPS_IN_A_LOGIN = 8  # at the least
 _SLEEP_SECONDS = 10
+_MOST_INCLUDES = 3  # deep
 _LOOK_SECONDS, _RACE_SECONDS = 0.05, 0.004
 
 Control = Sequence[str] | Socket
@@ -185,8 +186,22 @@ def _epoch() -> float:
 
 def _name(host: str) -> str:
     """It changes with the user's ssh config, where the same name may have come to mean another machine."""
+    return sockets.digest(f"{host} {os.uname().nodename} {_edits(os.path.expanduser('~/.ssh/config'))}")
+
+
+def _edits(path: str, depth: int = _MOST_INCLUDES) -> list[int]:
+    """When this config file, and each that it includes, was last written."""
     try:
-        edited = os.stat(os.path.expanduser("~/.ssh/config")).st_mtime_ns
+        with open(path, errors="replace") as file:
+            edits, text = [os.fstat(file.fileno()).st_mtime_ns], file.read()
     except OSError:
-        edited = 0
-    return sockets.digest(f"{host} {os.uname().nodename} {edited}")
+        return []
+    for line in text.splitlines() if depth else ():
+        if line.lstrip()[:7].lower() == "include":
+            import glob
+
+            parts = line.lstrip()[7:].lstrip(" \t=").split('"')  # every second one is quoted
+            for pattern in (word for at, part in enumerate(parts) for word in ([part] if at % 2 else part.split())):
+                for each in sorted(glob.glob(os.path.join(os.path.expanduser("~/.ssh"), os.path.expanduser(pattern)))):
+                    edits += _edits(each, depth - 1)
+    return edits

@@ -26,6 +26,8 @@ _FIND = (
     "for f in -lc -lic; do "
     'd=$("${SHELL:-sh}" $f "echo; command -v dpty" </dev/null 2>/dev/null | grep "^/.*/dpty$" | tail -n 1); '
     '[ -x "$d" ] && exec "$d" --remote "$1"; done; '
+    'd=$(echo "echo; which dpty" | "${SHELL:-sh}" -l 2>/dev/null | grep "^/.*/dpty$" | tail -n 1); '  # csh's one way
+    '[ -x "$d" ] && exec "$d" --remote "$1"; '
     "echo >&2; echo dpty-is-missing >&2; exit 127"
 )
 # The user's forwarded ports are for their own logins, from which a connection that lingers would take them.

@@ -153,7 +153,14 @@ class Host:
         self.log.write_text("")
         env = " ".join(f"{name}={self.dpty.env[name]}" for name in ("HOME", "DPTY_HOME", "SHELL", "LANG"))
         settings = [f"ListenAddress=127.0.0.1:{self.port}", f"AuthorizedKeysFile={self.authorized_keys}"]
-        settings += ["StrictModes=no", "PidFile=none", "PermitUserRC=no", "MaxStartups=200", f"SetEnv={env}"]
+        settings += [
+            "StrictModes=no",
+            "PidFile=none",
+            "PermitUserRC=no",
+            "AcceptEnv=LC_*",
+            "MaxStartups=200",
+            f"SetEnv={env}",
+        ]
         settings += ["PasswordAuthentication=no", "KbdInteractiveAuthentication=no"]
         options = [f"-o{setting}" for setting in settings]
         self._sshd = subprocess.Popen([SSHD, "-D", "-f", os.devnull, "-h", self.key, "-E", self.log, *options])

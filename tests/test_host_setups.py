@@ -1,0 +1,211 @@
+"""Other hosts as people really have them: prompts, jump hosts, masters of their own, odd shells and old keepers."""
+
+import json
+import os
+import subprocess
+import time
+
+import pytest
+from anyio.from_thread import start_blocking_portal
+from mcp import Client, StdioServerParameters
+
+from dpty.remote import sharing
+from tests.support.driver import DPTY, python, until
+from tests.support.xterm import require
+from tests.test_all_hosts import name_hosts
+from tests.test_approvals import hook_answer, hooked
+from tests.test_ask import install_agent
+from tests.test_hibernation import AGENT
+from tests.test_hosts import jobs
+from tests.test_mcp import Tools
+from tests.test_picker import ANSWER, ESCAPE
+from tests.test_released import RELEASED
+from tests.test_remote_attach import COUNTER, NOTICE, attach, shown
+
+
+@pytest.fixture(autouse=True)
+def no_alerts(dpty):
+    dpty.configure('alerts = "none"')  # they have a connection of their own
+
+
+def answers(terminal, word):
+    terminal.type(f"echo {word}$((6 * 7))\r")
+    terminal.expect(f"{word}42")
+
+
+def test_a_passphrase_is_asked_for_once_by_commands_and_after_each_outage_by_an_attach(dpty, network, box, xterm):
+    subprocess.run(["ssh-keygen", "-q", "-p", "-a", "1", "-P", "", "-N", "open sesame", "-f", network.key], check=True)
+    session = box.dpty.shell()
+    name_hosts(dpty, "box")
+    assert "the login was refused" in dpty.error("status", "--all-hosts")
+    command = dpty.terminal("send", f"box:{session}", "echo first; seq 30")
+    command.expect("passphrase")
+    command.type("open sesame\r")
+    assert command.finish() == 0
+    assert dpty("ls", "--all-hosts", "-q") == f"box:{session}\n"
+    dpty.configure('alerts = "none"')
+    until(lambda: not jobs(box))
+
+    terminal = dpty.terminal("attach", f"box:{session}")
+    for word in ("before", "after"):
+        terminal.expect("passphrase")
+        terminal.type("open sesame\r")
+        terminal.expect(r"ready\$")
+        answers(terminal, word)
+        if word == "before":
+            box.relay.cut()
+    terminal.type(b"\x1b[?62c")
+    terminal.detach()
+    assert "sesame" not in box.dpty("logs", session) + "".join(shown(xterm, terminal))
+
+
+def test_ctrl_c_leaves_a_prompt(dpty, network, box):
+    subprocess.run(["ssh-keygen", "-q", "-p", "-a", "1", "-P", "", "-N", "open sesame", "-f", network.key], check=True)
+    terminal = dpty.terminal("-c", "trap : INT; dpty attach box:work; echo status $?; read x; echo end", program="sh")
+    terminal.expect("passphrase")
+    terminal.type("\3")
+    terminal.expect("status 130")
+    until(lambda: "ssh" not in dpty.names())
+    terminal.type("echoed\r")
+    terminal.expect(r"echoed\s+end")
+
+
+def test_an_attach_borrows_the_users_master_and_is_not_held_up_when_that_is_dead(dpty, network):
+    box = network.host("box", "ControlMaster auto", f"ControlPath {network.root}/m", "ControlPersist 60")
+    session, key = box.dpty.shell(), box.authorized_keys.read_text()
+    subprocess.run([network.ssh, "box", "true"], check=True, stdin=subprocess.DEVNULL)
+    box.authorized_keys.write_text("")  # as if a new login needed a second factor
+    terminal = attach(dpty, f"box:{session}")
+    answers(terminal, "borrowed")
+    box.authorized_keys.write_text(key)
+    box.relay.silence()
+    box.relay.restore()
+    terminal.expect(NOTICE + rb"(.|\n)*borrowed42")
+    answers(terminal, "again")
+    terminal.detach()
+    terminal = attach(dpty, f"box:{session}")
+    answers(terminal, "past")
+    terminal.detach()
+    subprocess.run([network.ssh, "-O", "exit", "box"], check=True, capture_output=True)  # it was never ended
+
+
+def test_commands_and_an_attach_cross_a_jump_host_that_fails(dpty, network, box):
+    jump = network.host("jump")
+    network.alias("inner", box, "ProxyJump jump")
+    session = box.dpty.shell()
+    dpty("send", f"inner:{session}", "echo sent")
+    until(lambda: not jobs(box))
+    terminal = attach(dpty, f"inner:{session}")
+    jump.relay.cut(refuse=True)
+    terminal.expect(NOTICE)
+    box.dpty.reach(session, attached=False)
+    jump.relay.restore()
+    terminal.expect(r"ready\$")
+    answers(terminal, "back")
+    terminal.detach()
+    assert "back42" in dpty("screen", f"inner:{session}")
+    assert jump.logins >= 4 and b"Connection closed" not in terminal.received
+    until(lambda: not jobs(box))
+
+
+def test_a_keeper_of_the_last_release_is_driven_and_rejoined(dpty, box, xterm):
+    require(RELEASED.exists(), "release 0.2.0")
+    words = [RELEASED, "new", "-d", "-n", "old", "--", *python(COUNTER), "0.01"]
+    subprocess.run(words, env=box.dpty.env, cwd=box.dpty.project, check=True)
+    dpty("wait", "box:old", "begun")
+    until(lambda: not jobs(box))
+    terminal = dpty.attach("box:old")
+    (box.dpty.project / "go").touch()
+    terminal.expect("line 40")
+    box.relay.cut(refuse=True)
+    box.dpty.reach("old", attached=False)
+    (box.dpty.project / "stop").touch()
+    box.dpty.wait("old", "last")
+    box.relay.restore()
+    last = int(terminal.expect(r"last (\d+)\D")[1])
+    assert {f"line {count} é" for count in range(1, last + 1)} <= {*shown(xterm, terminal)}
+    terminal.type("typed\r")
+    terminal.expect("typed")
+    terminal.detach()
+
+
+def test_ask_and_mcp_work_on_a_host_and_outlast_an_outage(dpty, box):
+    install_agent(box.dpty)
+    dpty("-H", "box", "new", "-d", "-n", "agent", "claude")
+    assert dpty("ask", "box:agent", "-", input=b"one $(two)") == "heard:one $(two)\n"
+    server = StdioServerParameters(command=DPTY, args=["-H", "box", "mcp"], env=dpty.env)
+    with start_blocking_portal() as portal, portal.wrap_async_context_manager(Client(server)) as client:
+        tools = Tools(portal, client)
+        box.relay.cut()
+        assert "heard:three" in json.dumps(tools("ask", session="agent", text="three"))
+    assert dpty("transcript", "box:agent").count("heard:three") == 1
+    until(lambda: not jobs(box))
+
+
+def test_the_picker_denies_and_hibernates_on_a_host(dpty, box):
+    name_hosts(dpty, "box")
+    hooked(box.dpty, command="make")
+    box.dpty.script("agy", AGENT)
+    box.dpty("tag-agent", sleeper := box.dpty.new("agy"), "abc")
+    box.dpty("send", sleeper, "hello")
+    picker = dpty.terminal(size=(120, 24))
+    picker.see("^A answer")
+    picker.type(ANSWER)
+    picker.see("n deny")
+    picker.type("n")
+    assert hook_answer(box.dpty) == "deny"
+    picker.see("Denied the request")
+    box.dpty.wait(sleeper, "answered", "--activity", "idle")
+    picker.type("agy")
+    picker.see("^Z hibernate")
+    picker.type("\x1ay")
+    picker.see("hibernating")
+    box.dpty.reach(sleeper, status="hibernating")
+    picker.type(ESCAPE)
+
+
+def test_a_command_gets_the_agent_and_variables_that_the_config_sends(dpty, network):
+    box = network.host("box", "ForwardAgent yes", "SendEnv LC_SENT")
+    env = network.agent("my-key")
+    dpty("-H", "box", "ls", env=env)
+    box.command.unlink()
+    report = 'echo "$LC_SENT,$LC_KEPT" > ~/seen; ssh-add -l >> ~/seen'
+    box.command.write_text(f'#!/bin/sh\n{report}\nexec {DPTY} "$@"')
+    box.command.chmod(0o755)
+    box.authorized_keys.write_text("")
+    dpty("-H", "box", "ls", env=env | {"LC_SENT": "yes", "LC_KEPT": "no"})
+    assert (box.dpty.home / "seen").read_text().startswith("yes,\n") and "my-key" in (
+        box.dpty.home / "seen"
+    ).read_text()
+    until(lambda: not jobs(box))
+
+
+def test_a_deep_state_directory_holds_the_shared_connection_itself(dpty, box):
+    env = {"DPTY_HOME": str(home := dpty.root / ("100%" * 30))}
+    dpty("-H", "box", "ls", env=env)
+    box.authorized_keys.write_text("")
+    dpty("-H", "box", "ls", env=env)
+    assert any(each.is_socket() for each in (home / "ssh").iterdir())
+    until(lambda: not jobs(box))
+
+
+def test_a_connection_is_doubted_after_its_own_round_trip_and_at_once_after_sleep(tmp_path, monkeypatch):
+    for _ in range(8):
+        sharing.Link(str(tmp_path), "box").note(0.03)
+    assert 0.03 < sharing.Link(str(tmp_path), "box").doubt_seconds < 0.065
+    sharing.Link(str(tmp_path), "box").note(0.6)
+    assert sharing.Link(str(tmp_path), "box").doubt_seconds > 0.6
+    woken = time.time() + 60
+    monkeypatch.setattr(time, "time", lambda: woken)
+    assert sharing.Link(str(tmp_path), "box").doubt_seconds == 0
+
+
+def test_a_connection_is_not_shared_across_an_edit_of_an_included_config(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (folder := tmp_path / ".ssh/my hosts").mkdir(parents=True)
+    (tmp_path / ".ssh/config").write_text('  Include missing "my hosts/*" config\n')
+    (folder / "cloud").write_text("")
+    before = sharing.Link(str(tmp_path), "box").name
+    assert sharing.Link(str(tmp_path), "box").name == before
+    os.utime(folder / "cloud", (1, 1))
+    assert sharing.Link(str(tmp_path), "box").name != before
