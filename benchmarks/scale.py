@@ -25,7 +25,7 @@ from stopwatch import Stopwatch, cells
 import dpty
 from dpty.cli import cli
 from dpty.store import events, history, journal, state
-from dpty.store.timestamps import timestamp
+from dpty.timestamps import timestamp
 
 sys.path.append(str(Path(__file__).parents[1]))
 from tests.support import scripted_claude

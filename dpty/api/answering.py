@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 
 from dpty import messages
@@ -31,7 +32,11 @@ def answer(home: str, reference: Request | str | None, *, allow: bool, why: str 
     elif reference and _WHOLE_ID.fullmatch(reference) and reference not in names.values():
         wanted = reference
     else:
-        found = choose(reference, open_requests(home), names)
+        try:
+            found = choose(reference, open_requests(home), names)
+        except NotFound:
+            _explain_waiting(home, reference, names)
+            raise
         wanted = found.id
     session_id = wanted.partition("-")[0]
     if session_id not in names:
@@ -45,6 +50,16 @@ def answer(home: str, reference: Request | str | None, *, allow: bool, why: str 
     except Ended:
         raise Conflict(f"request {wanted} is no longer open: its session has ended") from None
     return found
+
+
+def at_other_dialog(name: str) -> str:
+    return f"{name} is waiting at a dialog that dpty cannot answer; use dpty attach {shlex.quote(name)}"
+
+
+def _explain_waiting(home: str, reference: str | None, names: Mapping[str, str | None]) -> None:
+    for each, status in state.statuses(home).items():
+        if reference and reference in (each, names.get(each)) and status.activity == "waiting" and not status.requests:
+            raise NotFound(at_other_dialog(names.get(each) or each)) from None
 
 
 def _own_prefix(request_id: str, reference: str) -> str | None:

@@ -8,13 +8,13 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from dpty import checks, limits
+from dpty.api import catalogue
 from dpty.api.crossing import crosses
-from dpty.api.results import Request, SessionInfo, describe
+from dpty.api.results import Request, SessionInfo
 from dpty.api.session import Session, check_fields
-from dpty.errors import NotFound, StorageError
 from dpty.messages import Switch
-from dpty.store import config, state, visit
-from dpty.values import Value, replace
+from dpty.store import state
+from dpty.values import Value
 
 if TYPE_CHECKING:
     import threading
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from dpty.api.stopping import Stopped
     from dpty.remote.job import Route
     from dpty.store.events import Event
+    from dpty.store.record import Status
 
 DEFAULT_SIZE = (80, 24)
 
@@ -122,20 +123,7 @@ class Client:
         client, there = self._locate(reference)
         if client is not self:
             return client.get(there, name_prefix=name_prefix)
-        if len(reference) == 8 and reference.isalnum() and os.path.isdir(f"{self.home}/keepers/{reference}"):
-            return Session(self.home, reference)
-        names = state.names(self.home)
-        found = [each for each, name in names.items() if reference in (each, name)]
-        if reference and not found:
-            by_name = [each for each, name in names.items() if name_prefix and name and name.startswith(reference)]
-            found = [each for each in names if each.startswith(reference) or each in by_name]
-        if len(found) == 1:
-            return Session(self.home, found[0])
-        if found:
-            shown = sorted(each if each.startswith(reference) else names[each] or each for each in found)
-            raise NotFound(f"{reference!r} is ambiguous: it matches {', '.join(shown[:5])}; type more of it")
-        likely = checks.suggestion(reference, [name for name in names.values() if name])
-        raise NotFound(f"no session {reference[:140]!r}; " + (f"did you mean {likely!r}?" if likely else "see dpty ls"))
+        return Session(self.home, catalogue.find(self.home, reference, name_prefix=name_prefix))
 
     def list(
         self,
@@ -148,17 +136,16 @@ class Client:
         """Oldest first. Starts and changes nothing. `attention` keeps only those that need the user."""
         doing = activity and checks.check_choice("activity", activity, checks.ACTIVITIES)
         wanted = status and checks.check_choice("status", status, checks.STATUSES)
-        found = []
-        for session_id in state.session_ids(self.home):
-            try:
-                found.append(describe(self.home, session_id))
-            except NotFound:
-                continue
-        found = [info for info in found if doing in (None, info.activity) and (info.attention or not attention)]
-        return sorted(
-            (info for info in found if wanted in (None, info.status) and (labels or {}).items() <= info.labels.items()),
-            key=lambda info: info.created_at,
-        )
+
+        def fits(each: Status) -> bool:
+            return wanted in (None, each.state) and bool(each.attention or not attention)
+
+        return [
+            info
+            for info in catalogue.select(self.home, fits if wanted or attention else None)
+            if wanted in (None, info.status) and doing in (None, info.activity) and (info.attention or not attention)
+            if (labels or {}).items() <= info.labels.items()
+        ]
 
     def status(self) -> dict[str, int]:
         """How many sessions have each value of `attention`."""
@@ -175,24 +162,7 @@ class Client:
     def latest(self) -> Session:
         """The session that a bare `dpty attach` means: the live or lost one used last, detached ones first.
         Never a lost one-off command, which attaching would run again."""
-        here = os.environ.get("DPTY_SESSION")
-        infos = [info for info in self.list() if info.command and info.id != here]
-        usable = [info for info in infos if info.status in ("running", "hibernating")]
-        if lost := [info for info in infos if info.status == "lost"]:
-            from dpty.api import recovery
-
-            settings = config.load()
-            usable += [
-                info for info in lost if not recovery.reason_to_skip(state.SessionFiles(self.home, info.id), settings)
-            ]
-        if not usable:
-            raise NotFound("there is no session to attach to; name one, or start one with dpty new")
-
-        def rank(info: SessionInfo) -> tuple[bool, bool, str]:
-            used_at = state.SessionFiles(self.home, info.id).stored_status().used_at
-            return not info.pipe, not info.attached, used_at or info.created_at
-
-        return Session(self.home, max(usable, key=rank).id)
+        return Session(self.home, catalogue.latest(self.home))
 
     def switch(self, reference: str | None = None) -> None:
         """Move the terminal that this process is at to that session, with "-" to the one before, or to the picker.
@@ -270,33 +240,12 @@ class Client:
 
     def events(self, session: Session | None = None, *, follow: bool = False) -> Iterator[Event]:
         """Oldest first, of one session or of all, including those created while following."""
-        from dpty.store import events
+        from dpty.api import happenings
 
         if session and session.host:
             yield from self._at(session.host).events(session, follow=follow)
-            return
-        listener = events.Listener(self.home) if follow else None
-        cursors: dict[str, events.Cursor] = {}
-        try:
-            while True:
-                ids = [session.id] if session else state.session_ids(self.home)
-                cursors = {each: cursors.get(each) or events.Cursor() for each in ids}
-                batch = []
-                for session_id, cursor in cursors.items():
-                    try:
-                        batch += cursor.read(state.SessionFiles(self.home, session_id))
-                    except (OSError, NotFound, StorageError):
-                        if session and not follow:
-                            raise
-                        if session:
-                            return
-                yield from (replace(event, host=visit.host) for event in sorted(batch, key=lambda event: event.time))
-                if not listener:
-                    return
-                listener.wait()
-        finally:
-            if listener:
-                listener.close()
+        else:
+            yield from happenings.stream(self.home, session.id if session else None, follow=follow)
 
     def grep(
         self,

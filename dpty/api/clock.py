@@ -13,6 +13,7 @@ from dpty.errors import InvalidInput
 from dpty.store import journal, times
 from dpty.store.journal import Entry
 from dpty.store.state import SessionFiles
+from dpty.timestamps import unix_time
 
 When = str | float | datetime
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
@@ -25,7 +26,7 @@ def parse(when: When) -> int:
         if isinstance(when, str) and re.fullmatch(f"(?:{_SPAN})+", when):
             when = time.time() - sum(float(count) * _UNITS[unit] for count, unit in re.findall(_SPAN, when))
         elif isinstance(when, str):
-            when = datetime.fromisoformat(when)
+            when = unix_time(when)
         return max(1, int(when.timestamp() if isinstance(when, datetime) else when))
     except (ValueError, OverflowError):
         raise InvalidInput(f"{when!r:.60} is not a time; write it like 10m, 2h, 3d or 2027-01-02T15:30") from None

@@ -9,7 +9,7 @@ from typing import Any
 
 from dpty.api.launcher import KeeperDied, for_new_session, order_for
 from dpty.errors import Conflict, InvalidInput, LaunchFailed, NotFound, StorageError
-from dpty.store import claim, config, events, login, state
+from dpty.store import claim, config, login, state
 from dpty.store.record import Record, Status
 from dpty.store.removal import delete
 from dpty.store.state import SessionFiles
@@ -17,6 +17,7 @@ from dpty.system import terminal
 from dpty.system.commands import locate
 from dpty.system.folder import Folder
 from dpty.system.terminal import Size
+from dpty.timestamps import timestamp
 from dpty.values import replace
 
 
@@ -40,7 +41,7 @@ def create(
             raise InvalidInput("a pipe session needs a command; give one after --")
         argv, directory = preflight.check_command(command) or defaults.command(), preflight.directory(cwd)
         kind = defaults.kind(argv, locate(argv, directory, environment), pipe)
-        created_at = events.timestamp(time.time())
+        created_at = timestamp(time.time())
         record = Record(
             id=launcher.session_id,
             name="",

@@ -5,12 +5,12 @@ from __future__ import annotations
 import fcntl
 import os
 import select
-import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import TypeVar
 
 from dpty.api.connection import Connection, Gone, connect
+from dpty.api.deadline import Deadline
 from dpty.api.results import Chunk, Frame
 from dpty.messages import Doing, Farewell, Follow, Following
 from dpty.protocol import LineSplitter
@@ -20,7 +20,6 @@ from dpty.store.state import STATUS, SessionFiles
 
 T = TypeVar("T")
 BUSY = ("working", "waiting")
-_LOCK_CHECK_SECONDS = 0.01
 
 
 def stored(files: SessionFiles, start: int, end: int | None = None, name: str = journal.OUTPUT) -> Iterator[Entry]:
@@ -34,6 +33,11 @@ def segments(files: SessionFiles, name: str = journal.OUTPUT) -> list[tuple[int,
     return journal.segments(files.folder.child(name)) if files.folder.stat(name) else []
 
 
+def stored_end(files: SessionFiles, name: str = journal.OUTPUT) -> int:
+    """The place from which only later output is read."""
+    return max((end for _, end in segments(files, name)), default=0)
+
+
 def stored_farewell(files: SessionFiles) -> Farewell:
     """What the keeper would have said, for a session whose keeper has gone."""
     status = files.status()
@@ -42,15 +46,8 @@ def stored_farewell(files: SessionFiles) -> Farewell:
 
 def await_restart(files: SessionFiles, timeout: float | None) -> None:
     """`dpty restart` holds the session's lock from before its stop until after its start. Raises TimeoutError."""
-    deadline = time.monotonic() + (timeout or 0)
     with files.folder.child(".") as holder:
-        while True:
-            try:
-                return fcntl.flock(holder.fd, fcntl.LOCK_SH | (0 if timeout is None else fcntl.LOCK_NB))
-            except BlockingIOError:
-                if time.monotonic() >= deadline:
-                    raise TimeoutError from None
-                time.sleep(_LOCK_CHECK_SECONDS)
+        Deadline(timeout).flock(holder.fd, fcntl.LOCK_SH)
 
 
 def _rings(bell: events.Listener, timeout: float | None) -> bool:
@@ -104,8 +101,7 @@ class Feed:
         if connection:
             self.connection, self.first = connection, connection.ask(request)
         else:
-            end = max((stop for _, stop in segments(files)), default=0)
-            self.first = Following(at=end, input_at=files.stored_status().input_at)
+            self.first = Following(at=stored_end(files), input_at=files.stored_status().input_at)
         self.place = self.first.at if start is None else start
         self.activity: str | None = None
         self.has_lost_track = False  # of the latest turn: it was under way, and then nothing was known

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from dpty.api.feed import segments, stored
+from dpty.api.feed import segments, stored, stored_end
 from dpty.api.text import Manner, render
 from dpty.store.state import SessionFiles
 from dpty.values import Value
@@ -19,9 +19,7 @@ class Page(Value):
     dropped: int  # bytes before it that the journal no longer holds
 
 
-def place_now(files: SessionFiles) -> int:
-    """The place from which only later output is read."""
-    return max((last for _, last in segments(files)), default=0)
+place_now = stored_end
 
 
 def page(files: SessionFiles, start: int | None, most: int) -> Page:

@@ -11,6 +11,7 @@ from contextlib import closing
 from dpty import messages
 from dpty.api.command_text import command_text
 from dpty.api.connection import Connection, Gone, connect_to_running
+from dpty.api.deadline import Deadline
 from dpty.api.feed import Feed
 from dpty.errors import Conflict, Ended, InvalidInput, TimedOut
 from dpty.shells import lines, marks
@@ -19,7 +20,6 @@ from dpty.store import attention, state
 from dpty.store.journal import Entry
 from dpty.values import Value
 
-_TURN_CHECK_SECONDS = 0.01
 _ANSWER_SECONDS = 5.0  # for the shell to take the line
 
 
@@ -32,14 +32,6 @@ class Ran(Value):
     duration_ms: int
     output: str | None  # None if it was given to `on_output`
     dropped: int  # bytes of output that went by unread, and that the journal no longer holds
-
-
-class Deadline:
-    def __init__(self, seconds: float | None) -> None:
-        self.seconds, self._at = seconds, time.monotonic() + (seconds or 0)
-
-    def left(self) -> float | None:
-        return None if self.seconds is None else max(0, self._at - time.monotonic())
 
 
 def run(
@@ -70,13 +62,10 @@ def run(
 
 def _await_turn(fd: int, deadline: Deadline) -> None:
     """Turns are taken here and not in the keeper, which may be replaced in the middle of one."""
-    while True:
-        try:
-            return fcntl.flock(fd, fcntl.LOCK_EX | (0 if deadline.seconds is None else fcntl.LOCK_NB))
-        except BlockingIOError:
-            if not deadline.left():
-                raise Conflict("another dpty run still has the shell, so nothing was typed; try again") from None
-            time.sleep(_TURN_CHECK_SECONDS)
+    try:
+        deadline.flock(fd, fcntl.LOCK_EX)
+    except TimeoutError:
+        raise Conflict("another dpty run still has the shell, so nothing was typed; try again") from None
 
 
 def _give(files: state.SessionFiles, line: str, deadline: Deadline) -> Outcome:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from datetime import datetime
 
 from dpty.api.clock import Clock
 from dpty.api.feed import stored
@@ -14,6 +13,7 @@ from dpty.api.text import Manner, Place, as_shown, harmless
 from dpty.errors import Conflict, DptyError, NotFound
 from dpty.store.journal import Entry
 from dpty.store.state import SessionFiles
+from dpty.timestamps import unix_time
 
 OUTPUT, TRANSCRIPT, CAVEAT, PROBLEM, DONE = "output", "transcript", "caveat", "problem", "done"
 Position = tuple[int, int]  # an offset in the journal, and how many pieces of text had come at it
@@ -114,7 +114,7 @@ class Scanner:
         try:
             for message in conversation.messages(files):
                 text = harmless(message.text.encode()).removesuffix(b"\n") + b"\n"
-                if picked := sieve.feed(int(datetime.fromisoformat(message.time).timestamp()), text):
+                if picked := sieve.feed(int(unix_time(message.time)), text):
                     yield TRANSCRIPT, picked, "", (end + 1, 0)
         except Conflict:
             return  # its agent keeps no record that can be read

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import os
 import select
-import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
@@ -15,7 +14,8 @@ from typing import TYPE_CHECKING, Any
 
 from dpty import checks
 from dpty.api import clock, scanner, sieve
-from dpty.api.feed import segments
+from dpty.api.deadline import Deadline
+from dpty.api.feed import stored_end
 from dpty.api.results import SessionInfo
 from dpty.errors import InvalidInput, NotFound, StorageError, TimedOut
 from dpty.store.state import SessionFiles
@@ -77,20 +77,19 @@ def search(
     context, since = query.context, 0 if query.since is None else clock.parse(query.since)
     if not 0 <= context <= _MOST_CONTEXT:
         raise InvalidInput(f"{context} lines of context is out of range; use 0 to {_MOST_CONTEXT}")
-    deadline = None if timeout is None else time.monotonic() + checks.check_seconds(timeout)
+    deadline = Deadline(timeout and checks.check_seconds(timeout))
     newest_first = sorted({info.id: info for info in infos}.values(), key=lambda info: info.created_at)[::-1]
     crew = _Crew(home, (home, pattern.pattern, pattern.flags, context, since), newest_first)
     return _in_order(crew, deadline, cancel, on_problem)
 
 
 def _in_order(
-    crew: _Crew, deadline: float | None, cancel: Event | None, on_problem: Callable[[str], object] | None
+    crew: _Crew, deadline: Deadline, cancel: Event | None, on_problem: Callable[[str], object] | None
 ) -> Generator[Found, None, None]:
     problems: list[str] = []
     with closing(crew):
         while crew.jobs and not (cancel and cancel.is_set()):
-            left = None if deadline is None else deadline - time.monotonic()
-            if left is not None and left <= 0:
+            if (left := deadline.left()) == 0:
                 raise TimedOut("the search timed out; name fewer sessions, or simplify the pattern")
             job = crew.jobs[0]
             crew.work(0 if job.steps else min(left or 3600, _CANCEL_SECONDS if cancel else 3600))
@@ -163,7 +162,7 @@ class _Crew:
                 return
             job = self._unstarted.popleft()
             try:
-                job.end = max((end for _, end in segments(SessionFiles(self._home, job.info.id))), default=0)
+                job.end = stored_end(SessionFiles(self._home, job.info.id))
             except (NotFound, StorageError, OSError):
                 pass  # the scanner will meet the same, and say so
             self._start(job, idle)

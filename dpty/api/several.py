@@ -6,6 +6,7 @@ import os
 import select
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
+from importlib import import_module
 from typing import Any
 
 from dpty import errors
@@ -102,6 +103,8 @@ def _outcomes(
     sessions: list[Session], condition: dict[str, Any]
 ) -> Generator[tuple[Session, int | DptyError], None, None]:
     poller, waiting = select.poll(), {}
+    if condition["regex"] is not None:
+        import_module("dpty.api.renderer")  # once, and not in each child
     with ExitStack() as cleanup:
         for each in sorted(sessions, key=lambda each: bool(each.host)):  # no thread may run while children are forked
             child = _FarWaiter(each) if each.host else Child(Waiter, each.home, each.id)

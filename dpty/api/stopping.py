@@ -19,6 +19,7 @@ from dpty.store.record import Status
 from dpty.store.removal import delete
 from dpty.store.state import SessionFiles
 from dpty.system.processes import Process
+from dpty.timestamps import timestamp
 from dpty.values import Value, replace
 
 # Functions import `store.program` themselves: it loads every agent, and `dpty new` starts its keeper before that.
@@ -73,7 +74,7 @@ def stop(files: SessionFiles, timeout: float, *, everything: bool) -> list[Lefto
         end_keeper(files, timeout)
         status = files.stored_status()
         if now.state == "lost" or status.state in ("running", "hibernating"):
-            stopped = replace(status, state="stopped", stopping=False, activity_since=events.timestamp(time.time()))
+            stopped = replace(status, state="stopped", stopping=False, activity_since=timestamp(time.time()))
             files.save_status(stopped, sync=True)
             events.append(files, "stopped", "dpty stop")
         return clear_up(files, timeout, everything=everything)

@@ -9,7 +9,8 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, closing
 
 from dpty import checks
-from dpty.api.feed import BUSY, Feed, glance, segments, stored, stored_farewell
+from dpty.api.deadline import Deadline
+from dpty.api.feed import BUSY, Feed, glance, stored, stored_end, stored_farewell
 from dpty.api.matching import FOUND, FOUND_AT_EDGE, MISSING, Search
 from dpty.api.text import read_screen
 from dpty.errors import DptyError, Ended, InvalidInput, TimedOut
@@ -35,12 +36,12 @@ def wait(
     files: SessionFiles, regex: str | None, activity: States, timeout: float | None, *, new: bool, screen: bool
 ) -> int:
     wanted = check(regex, activity, timeout, new=new, screen=screen)
-    deadline = None if timeout is None else time.monotonic() + timeout
+    deadline = Deadline(timeout)
     has_pattern = regex is not None
     try:
         with ExitStack() as cleanup:
             request = Follow(output=has_pattern, hold=True, screen=has_pattern and not new)
-            if feed := Feed.lasting(files, None, request, _left(deadline), outlasts_hibernation=True):
+            if feed := Feed.lasting(files, None, request, deadline.left(), outlasts_hibernation=True):
                 cleanup.callback(feed.close)
             if regex is not None:
                 with closing(Lookout(files, regex, deadline, only_screen=screen)) as lookout:
@@ -51,8 +52,8 @@ def wait(
                 if feed.activity in wanted:
                     _refuse_cut_turn(files, feed)
                     return 0
-                for _ in feed.step(_left(deadline)):
-                    _check(deadline)
+                for _ in feed.step(deadline.left()):
+                    deadline.check()
     except TimeoutError:
         raise TimedOut(f"timed out after {timeout:g} s waiting for session {files.name()}") from None
     except Died:
@@ -109,12 +110,12 @@ class Lookout:
     screen is searched if that was asked for, or while a program that had the full screen at the start still has it.
     """
 
-    def __init__(self, files: SessionFiles, regex: str, deadline: float | None, *, only_screen: bool) -> None:
+    def __init__(self, files: SessionFiles, regex: str, deadline: Deadline, *, only_screen: bool) -> None:
         status = files.stored_status()
         self._files, self._deadline, self._only_screen = files, deadline, only_screen
         self._size, self._is_pipe = status.size, status.pipe
         self._search = Child(Search, regex)
-        self._limit = None if deadline is None else max(deadline, time.monotonic()) + _GRACE_SECONDS
+        self._limit = Deadline(None if (left := deadline.left()) is None else left + _GRACE_SECONDS)
         self._renderer: Renderer | None = None
         self._undrawn: deque[bytes] = deque()
         self._undrawn_bytes = 0
@@ -156,7 +157,7 @@ class Lookout:
             if outcome == FOUND_AT_EDGE or self._undrawn_bytes > _FLOOD_BYTES:
                 patience: float | None = _QUIET_SECONDS
             else:
-                patience = 0 if is_stale else _left(self._deadline)
+                patience = 0 if is_stale else self._deadline.left()
             try:
                 if self._take(feed.step(patience)):
                     return True
@@ -171,7 +172,7 @@ class Lookout:
             if is_stale and (is_quiet or time.monotonic() - looked_at > _LOOK_INTERVAL):
                 outcome, looked_at, is_stale = self._look(), time.monotonic(), False
             if outcome == MISSING:
-                _check(self._deadline)
+                self._deadline.check()
         return bool(outcome or (is_stale and self._look()))
 
     def _take(self, entries: Iterable[Entry]) -> bool:
@@ -192,7 +193,7 @@ class Lookout:
         """For output that the journal does not have. It cannot have drawn more characters than it had bytes."""
         text = read_screen(self._files, scrollback=True, unwrap=True)
         now = glance(self._files, screen=False)
-        end = now.at if now else max([missed.stop, *(stop for _, stop in segments(self._files))])
+        end = now.at if now else max(missed.stop, stored_end(self._files))
         return bool(self._ask("in_text", text, end - missed.start))
 
     def _keep(self, data: bytes) -> None:
@@ -233,9 +234,9 @@ class Lookout:
         return (scrolled + screen + b"\n" * bool(screen)).decode(errors="replace")
 
     def _ask(self, method: str, *arguments: object) -> int:
-        left = _left(self._limit)
+        left = self._limit.left()
         try:
-            _check(self._limit)
+            self._limit.check()
             return int(self._search.call(method, *arguments, timeout=left))
         except TimeoutError:
             raise _Overdue from None
@@ -243,12 +244,3 @@ class Lookout:
 
 class _Overdue(TimeoutError):
     """The wait's time is up, as against that of one step."""
-
-
-def _left(deadline: float | None) -> float | None:
-    return None if deadline is None else deadline - time.monotonic()
-
-
-def _check(deadline: float | None) -> None:
-    if deadline is not None and time.monotonic() >= deadline:
-        raise TimeoutError

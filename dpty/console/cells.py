@@ -2,15 +2,26 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Iterable
+
+_SETTLED = (("\0", "\u10ff"), ("\u4e00", "\ud7a3"), ("\u1e00", "\u262f"), ("\u2690", "\u30ff"))
 
 
 def width(text: str) -> int:
     if text.isascii():
         return len(text)
-    from wcwidth import wcswidth  # slow to import, and most tables are ASCII
+    if all(map(_is_plain, text)):
+        return len(text) + sum(unicodedata.east_asian_width(each) in "WF" for each in text)
+    from wcwidth import wcswidth  # it takes longer to import than a table takes to print
 
     return max(0, int(wcswidth(text)))
+
+
+def _is_plain(character: str) -> bool:
+    """It joins with nothing, and versions of Unicode agree on its width."""
+    is_settled = any(first <= character <= last for first, last in _SETTLED)
+    return is_settled and character.isprintable() and unicodedata.category(character)[0] != "M"
 
 
 def fit(text: str, columns: int, *, tail: float = 0) -> str:

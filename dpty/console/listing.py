@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dpty.api.client import Client
 from dpty.api.results import Request, SessionInfo
@@ -12,11 +12,15 @@ from dpty.checks import visible
 from dpty.console import table
 from dpty.console.output import say, wants_colour, write
 from dpty.store import state
-from dpty.store.events import Event
+
+if TYPE_CHECKING:
+    from dpty.store.events import Event
 
 
 def sessions(as_json: bool, quiet: bool, **filters: Any) -> None:
-    show_sessions(Client().list(**filters), as_json, quiet, is_filtered=any(filters.values()))
+    show_sessions(infos := Client().list(**filters), as_json, quiet, is_filtered=any(filters.values()))
+    if os.isatty(1) and not (as_json or quiet) and any(info.status == "lost" for info in infos):
+        say("To bring back the lost ones: dpty resume --all")
 
 
 def show_sessions(infos: list[SessionInfo], as_json: bool, quiet: bool, *, is_filtered: bool) -> None:
@@ -48,6 +52,14 @@ def requests(reference: str | None, as_json: bool) -> None:
         write(json.dumps([vars(each) for each in found]) + "\n")
     else:
         write(table.requests(found, state.names(client.home)))
+        if not found and os.isatty(1):
+            from dpty.api import answering
+
+            waiting = client.list(attention=True) if reference is None else [client.get(reference).info()]
+            say("No requests.")
+            for info in waiting:
+                if info.activity == "waiting":
+                    say(answering.at_other_dialog(info.name))
 
 
 def history(reference: str | None, failed: bool, as_json: bool) -> None:

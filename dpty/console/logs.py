@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterable, Iterator
 from contextlib import closing
 from functools import partial
 
 from dpty.api import clock, stamping
-from dpty.api.feed import entries, segments, stored
+from dpty.api.feed import entries, segments, stored, stored_end
 from dpty.api.text import Manner, Place, Render, last_lines
 from dpty.console import output
+from dpty.console.gaps import end_line, note_gap, noting_gaps
 from dpty.errors import InvalidInput
 from dpty.store import journal, readers
-from dpty.store.journal import Entry
 from dpty.store.state import SessionFiles
+
+_WHAT = "unread output"
 
 
 def write(
@@ -39,34 +39,29 @@ def write(
     start, screen = (0, b"") if reader is None else readers.load_with_screen(files.folder, reader)
     last = b""
     if lines is not None:
-        start = max((end for _, end in segments(files, name)), default=0)
+        start = stored_end(files, name)
         last = last_lines(files, lines, raw=raw, name=name, end=start, render=draw)
         output.write(last)
         if not follow:
-            _end_line(last, raw)
+            end_line(last, raw)
             return
     if raw and not follow and reader is None and not is_timed and output.takes_files():
         _copy_raw(files, name)
         return
 
-    def noting_gaps(source: Iterable[Entry], place: int) -> Iterator[Entry]:
-        for entry in source:
-            if reader is not None or place > 0:
-                _note_gap(entry.at - place)
-            place = max(place, entry.at + len(entry.data))
-            yield entry
-
     source = stored(files, 0, None, name) if stderr else entries(files, start, follow)
     is_open_ended = reader is not None and not follow and files.status().state == "running"
     place = None if reader is None else Place(offset=start, screen=screen)
     manner = Manner(is_watched=follow, is_open_ended=is_open_ended, place=place)
-    with closing(draw(files, noting_gaps(source, start), raw, manner)) as pieces:
+    with closing(
+        draw(files, noting_gaps(source, start if reader is not None or start else None, _WHAT), raw, manner)
+    ) as pieces:
         for text, place in pieces:
             output.write(text)
             last = text or last
             if reader is not None and place:
                 _save(files, reader, place)
-    _end_line(last, raw)
+    end_line(last, raw)
 
 
 def _timed(files: SessionFiles, name: str, since: str | None, shows_times: bool, follow: bool) -> Render:
@@ -83,21 +78,10 @@ def _save(files: SessionFiles, reader: str, place: Place) -> None:
         readers.save(files.folder, reader, place.offset)
 
 
-def _end_line(last: bytes, raw: bool) -> None:
-    """A shell's log ends at its prompt, and the user's own would be joined to that."""
-    if last[-1:] not in b"\n" and not raw and os.isatty(1):
-        output.write(b"\n")
-
-
-def _note_gap(size: int) -> None:
-    if size > 0:
-        output.complain(f"{size} bytes of unread output were dropped by journal_max_bytes or a disk fault")
-
-
 def _copy_raw(files: SessionFiles, name: str) -> None:
     if spans := segments(files, name):
         place = None
         for fd, first, _, stop in journal.stretches(files.folder.child(name), spans, 0, spans[-1][1]):
-            _note_gap(first - (place or first))
+            note_gap(first - (place or first), _WHAT)
             output.write_file(fd, stop - first)
             place = stop

@@ -9,7 +9,7 @@ import sys
 
 from dpty.checks import visible
 
-_CLOSED_PIPE = 141  # as if by SIGPIPE
+CLOSED_PIPE = 141  # as if by SIGPIPE
 
 
 def write(data: bytes | str, fd: int = 1) -> None:
@@ -20,7 +20,7 @@ def write(data: bytes | str, fd: int = 1) -> None:
         except BlockingIOError:  # another program left the shared description non-blocking
             select.select((), (fd,), ())
         except BrokenPipeError:
-            raise SystemExit(_CLOSED_PIPE) from None
+            raise SystemExit(CLOSED_PIPE) from None
 
 
 def takes_files() -> bool:
@@ -34,7 +34,7 @@ def write_file(fd: int, size: int) -> None:
         while at < size and (sent := os.sendfile(1, fd, at, size - at)):
             at += sent
     except BrokenPipeError:
-        raise SystemExit(_CLOSED_PIPE) from None
+        raise SystemExit(CLOSED_PIPE) from None
 
 
 def say(text: str) -> None:

@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterable
 from dpty.agents import line_protocols
 from dpty.api.connection import Gone, connect
 from dpty.api.feed import Feed, Framer, as_chunks, stored, stored_farewell, with_keeper
-from dpty.console.output import complain
+from dpty.console.output import CLOSED_PIPE, complain
 from dpty.errors import Conflict, DptyError, Ended, Unreachable
 from dpty.messages import Farewell, Follow, Leave, Report, Send, Status
 from dpty.protocol import TOO_LONG, LineSplitter
@@ -30,7 +30,6 @@ _FIRST_CHECK, _LAST_CHECK = 0.005, 1.0  # how soon to see whether unread lines h
 _PARTING_SECONDS = 1.0  # for the reader to take the last lines; those that it has not are delivered again
 _LAST_INPUT_SECONDS = 5.0
 _WRITE_BYTES, _READ_BYTES = 64 * 1024, 256 * 1024
-_CLOSED_PIPE = 141  # as if by SIGPIPE
 
 
 class Delivery:
@@ -107,7 +106,7 @@ class Delivery:
             except ConnectionError as error:
                 if isinstance(error, BrokenPipeError):  # a reset means that a socket's unread bytes were thrown away
                     self.acknowledge()
-                raise SystemExit(_CLOSED_PIPE) from None
+                raise SystemExit(CLOSED_PIPE) from None
             self._written, view = self._written + written, view[written:]
             if view:
                 self.acknowledge()

@@ -34,7 +34,11 @@ def write_last(session: Session, as_json: bool) -> None:
 
 def write_transcript(session: Session, as_json: bool) -> None:
     if as_json:
-        write(json.dumps([vars(message) for message in session.transcript()]) + "\n")
+        lead = "["
+        for message in session.transcript():  # one at a time, since it may be hundreds of megabytes
+            write(lead + json.dumps(vars(message)))
+            lead = ", "
+        write("[]\n" if lead == "[" else "]\n")
         return
     for message in session.transcript():
         _write_text(str(message))

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import os
 import time
-from datetime import datetime
 from typing import TYPE_CHECKING
 
 from dpty.api.results import Request, SessionInfo
 from dpty.checks import visible
 from dpty.console.cells import fit, width
-from dpty.store.events import Event
+from dpty.timestamps import unix_time
 
 if TYPE_CHECKING:
     from dpty.api.history import Command
+    from dpty.store.events import Event
 
 _GAP = 2
 _COLOURS = {
@@ -163,7 +163,7 @@ def _share_out(widths: dict[str, int], columns: int) -> dict[str, int]:
 
 def _seconds(timestamp: str) -> float | None:
     try:
-        return datetime.fromisoformat(timestamp).timestamp()
+        return unix_time(timestamp)
     except (ValueError, OverflowError):
         return None
 

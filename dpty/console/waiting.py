@@ -9,6 +9,7 @@ from typing import Any
 from dpty.api import several
 from dpty.api.client import Client
 from dpty.console.output import say
+from dpty.console.table import on_host
 
 
 def name_each(client: Client, references: Sequence[str], *, needs_all: bool, **condition: Any) -> int:
@@ -17,14 +18,6 @@ def name_each(client: Client, references: Sequence[str], *, needs_all: bool, **c
     statuses = {(each.host, each.id): 0 for each in sessions}
     with closing(several.as_they_hold(sessions, needs_all=needs_all, **condition)) as holding:
         for held in holding:
-            say(_name(held))
+            say(on_host(held.host, held.name))
             statuses[held.host, held.session] = held.status
     return next(filter(None, statuses.values()), 0)
-
-
-def _name(held: several.Held) -> str:
-    if not (host := held.host):
-        return held.name
-    from dpty.remote import address
-
-    return address.join(host, held.name)

@@ -7,7 +7,7 @@ import time
 from dpty.errors import StorageError
 from dpty.store import events, state
 from dpty.store.record import Status
-from dpty.store.timestamps import timestamp
+from dpty.timestamps import timestamp
 
 KINDS = ("request", "done", "interrupted", "failed")
 

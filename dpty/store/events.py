@@ -13,8 +13,8 @@ import select
 import stat
 import time
 
-from dpty.store.timestamps import timestamp as timestamp
 from dpty.system.folder import Folder
+from dpty.timestamps import timestamp as timestamp
 from dpty.values import Value
 
 TYPE_CHECKING = False
@@ -76,27 +76,39 @@ class Cursor:
     def __init__(self) -> None:
         self._inode, self._offset = -1, 0
 
-    def read(self, files: SessionFiles) -> list[Event]:
-        logs = [(name, facts) for name in (_OLDER, _CURRENT) if (facts := files.folder.stat(name))]
-        inodes = [facts.st_ino for _, facts in logs]
-        lines = []
-        for name, facts in logs[inodes.index(self._inode) if self._inode in inodes else 0 :]:
-            if facts.st_ino != self._inode:
-                self._inode, self._offset = facts.st_ino, 0
-            if facts.st_size > self._offset:
-                whole, newline, _ = files.folder.read(name)[self._offset :].rpartition(b"\n")
-                self._offset += len(whole + newline)
-                lines += whole.splitlines()
+    def read(self, files: SessionFiles, host: str | None = None) -> list[Event]:
+        logs: dict[int, int] = {}  # descriptors by inode, newest first, so that a rotation just now hides nothing
+        try:
+            for name in (_CURRENT, _OLDER):
+                try:
+                    fd = files.folder.open(name)
+                except FileNotFoundError:
+                    continue
+                if logs.setdefault(inode := os.fstat(fd).st_ino, fd) != fd:
+                    os.close(fd)
+                if inode == self._inode:
+                    break
+            lines = [line for inode, fd in reversed(logs.items()) for line in self._new_lines(inode, fd)]
+        finally:
+            for fd in logs.values():
+                os.close(fd)
         name = files.name() if lines else ""
-        return [event for line in lines if (event := _parse(line, name))]
+        return [event for line in lines if (event := _parse(line, name, host))]
+
+    def _new_lines(self, inode: int, fd: int) -> list[bytes]:
+        if inode != self._inode:
+            self._inode, self._offset = inode, 0
+        unread = os.pread(fd, max(0, os.fstat(fd).st_size - self._offset), self._offset)
+        self._offset += (whole := unread.rfind(b"\n") + 1)
+        return unread[:whole].splitlines()
 
 
-def _parse(line: bytes, name: str) -> Event | None:
+def _parse(line: bytes, name: str, host: str | None) -> Event | None:
     try:
         # A line that a crash tore has the next one joined on.
         details = json.loads(line[line.rfind(b'{"time": ') :])
         common = {key: details.pop(key) for key in ("time", "session", "event", "reason")}
-        return Event(**common, name=name, details=details, host=None)
+        return Event(**common, name=name, details=details, host=host)
     except (ValueError, TypeError, KeyError, AttributeError):
         return None
 

@@ -9,7 +9,7 @@ import os
 
 from dpty import agents
 from dpty.errors import DptyError
-from dpty.store.program import OWNER
+from dpty.store.program import OWNER, is_dptys_own
 from dpty.store.state import SessionFiles
 from dpty.system.processes import Process
 
@@ -32,10 +32,9 @@ def lineage(pid: int) -> list[tuple[Process, list[str]]]:
     """The process and its parents, each with its arguments."""
     line = []
     for process in Process(pid).ancestry():
-        argv = process.argv()
-        if any("/dpty/keeper/" in word for word in argv[:8]):
+        if is_dptys_own(process):
             break  # a keeper's surroundings say nothing of what it runs, such as `notify_cmd`
-        line.append((process, argv))
+        line.append((process, process.argv()))
     return line
 
 

@@ -28,7 +28,7 @@ class Program:
 
     @staticmethod
     def note(files: SessionFiles, pid: int) -> None:
-        """A program does this for itself between fork and exec, so that none ever runs unrecorded."""
+        """The program waits for this between fork and exec, so that none ever runs unrecorded."""
         files.folder.write(PROGRAM, f"{pid} {Process(pid).identity()}".encode().ljust(100), 0)
 
     @staticmethod

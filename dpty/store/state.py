@@ -16,8 +16,8 @@ from dpty.store import claim
 from dpty.store import record as stored
 from dpty.store.config import xdg_directory
 from dpty.store.record import Record, Status
-from dpty.store.timestamps import timestamp
 from dpty.system.folder import Folder
+from dpty.timestamps import timestamp
 from dpty.values import replace
 
 TYPE_CHECKING = False

@@ -1,7 +1,1 @@
-"""Times as they are stored and shown: ISO 8601 in UTC, to the millisecond, so that they sort as text."""
-
-import time
-
-
-def timestamp(seconds: float) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds)) + f".{int(seconds % 1 * 1000):03d}Z"
+from dpty.timestamps import timestamp as timestamp
