@@ -15,7 +15,7 @@ from dpty import __version__
 from dpty.api.results import describe
 from dpty.cli import cli
 from dpty.console import table
-from dpty.store.events import timestamp
+from dpty.timestamps import timestamp
 from dpty.values import replace
 from tests.support.driver import python, until
 from tests.support.xterm import require
