@@ -6,8 +6,10 @@ owns. It does not end a daemon, a `nohup` job or a disowned one.
 
 from __future__ import annotations
 
+import _thread
 import os
 import signal
+import time
 
 from dpty import agents
 from dpty.store.state import PROGRAM, SessionFiles
@@ -18,6 +20,27 @@ from dpty.system.processes import Process, everyone
 OWNER = "DPTY_OWNER"
 # These pass a hang-up on to their jobs, and only they know which have been disowned.
 _SHELLS_THAT_END_JOBS = ("bash", "zsh", "fish")
+
+
+class _Census:
+    """Reads every process's environment. Threads that stop sessions side by side share any reading that began after
+    they asked, or stopping them all would take the square of their number."""
+
+    def __init__(self) -> None:
+        self._turn, self._began = _thread.allocate_lock(), 0
+        self._owners: list[tuple[Process, str]] = []
+
+    def marked(self, session_id: str) -> list[Process]:
+        asked = time.monotonic_ns()
+        with self._turn:
+            if self._began <= asked:
+                began = time.monotonic_ns()
+                self._owners = [(each, owner) for each in everyone() if (owner := each.environ().get(OWNER))]
+                self._began = began
+            return [process for process, owner in self._owners if owner == session_id]
+
+
+_census = _Census()
 
 
 class Program:
@@ -53,7 +76,7 @@ class Program:
 
     def offspring(self) -> list[Process]:
         """All that any run of the session started, even what has left its terminal and its family."""
-        roots = self._same_terminal() + [process for process in everyone() if self._is_marked(process)]
+        roots = self._same_terminal() + _census.marked(self._session_id)
         found = {process.pid: process for root in roots for process in root.tree()}
         spared = {each.pid for process in found.values() if is_dptys_own(process) for each in process.tree()}
         return [process for pid, process in found.items() if pid not in spared]
