@@ -6,7 +6,7 @@ from __future__ import annotations
 import re
 from itertools import groupby
 
-from dpty.screen.ghostty import CONTENT_SHIFT, Terminal, lib
+from dpty.screen.ghostty import CONTENT_SHIFT, WIDE_SHIFT, Terminal, lib
 
 _CODES = (0x61C, 0x180E, 0x200B, 0x200E, 0x200F, *range(0x2028, 0x202F), *range(0x2060, 0x2070), 0xFEFF)
 _CHARACTERS = [chr(code).encode() for code in _CODES]
@@ -17,6 +17,7 @@ _BY_START = groupby(_CHARACTERS, lambda character: character[:-1])
 _INVISIBLE = re.compile(  # by their first bytes, which is much quicker than one by one
     b"(%s)" % b"|".join(b"%s[%s]" % (start, bytes(each[-1] for each in group)) for start, group in _BY_START)
 )
+_ONLY_COLOUR = 2  # in a cell's tag: its content is a background colour, not a character
 _STAND_IN = re.compile(b"|".join(_REAL))
 
 
@@ -24,7 +25,9 @@ def write(terminal: Terminal, data: bytes) -> None:
     first, *rest = [data] if data.isascii() else _INVISIBLE.split(data)
     terminal.write(first)
     for character, after in zip(rest[::2], rest[1::2], strict=True):
-        terminal.write((_CLINGING if _follows_text(terminal) else _ALONE)[character] + after)
+        if terminal.between_sequences:
+            character = (_CLINGING if _follows_text(terminal) else _ALONE)[character]
+        terminal.write(character + after)
 
 
 def put_back(text: bytes) -> bytes:
@@ -38,5 +41,6 @@ def _follows_text(terminal: Terminal) -> bool:
 
 
 def has_text(terminal: Terminal, x: int, y: int) -> bool:
-    is_second_half = terminal.width_at(x, y) == lib.GHOSTTY_CELL_WIDE_SPACER_TAIL
-    return bool(is_second_half or terminal.cell(x, y) >> CONTENT_SHIFT & 0x1FFFFF)
+    cell = terminal.cell(x, y)
+    is_second_half = cell >> WIDE_SHIFT & 3 == lib.GHOSTTY_CELL_WIDE_SPACER_TAIL
+    return bool(is_second_half or (not cell & _ONLY_COLOUR and cell >> CONTENT_SHIFT & 0x1FFFFF))
