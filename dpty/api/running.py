@@ -20,6 +20,7 @@ from dpty.store import attention, state
 from dpty.store.journal import Entry
 from dpty.values import Value
 
+_QUIET_SECONDS = 0.5  # between looks at whether the shell is still ours
 _ANSWER_SECONDS = 5.0  # for the shell to take the line
 
 
@@ -111,7 +112,7 @@ class Outcome:
             while not self._feed.farewell:
                 if self._deadline.left() == 0 and self._is_taken:
                     raise TimeoutError
-                for entry in self._feed.step(self._deadline.left() if self._is_taken else self._time_to_answer()):
+                for entry in self._step():
                     if entry.restart is not None and entry.at >= self._place:
                         raise Ended("the shell ended and was restarted before the command's end; see dpty events")
                     yield from self._cut(entry)
@@ -137,6 +138,25 @@ class Outcome:
         except Gone:
             pass
         attention.mark_seen(self._files)
+
+    def _step(self) -> Iterator[Entry]:
+        if not self._is_taken:
+            yield from self._feed.step(self._time_to_answer())
+            return
+        try:
+            yield from self._feed.step(min(self._deadline.left() or _QUIET_SECONDS, _QUIET_SECONDS))
+        except TimeoutError:
+            self._refuse_if_replaced()
+
+    def _refuse_if_replaced(self) -> None:
+        """Any other program that takes the shell's place will end with a status. Another shell never will."""
+        from dpty.shells import identity
+        from dpty.system.commands import is_interactive
+        from dpty.system.processes import Process
+
+        shell = Process(self._files.stored_status().pid or 0)
+        if is_interactive(shell.argv()) and identity.is_replaced(shell, self._files.id):
+            raise Conflict(lines.REPLACED.format(self._files.reference()))
 
     def _time_to_answer(self) -> float:
         if (left := self._began + _ANSWER_SECONDS - time.monotonic()) <= 0:
