@@ -96,7 +96,18 @@ def runs(rig):
         megabytes = sample.stat().st_size / 1e6
         ours = megabytes / rig.timed(DPTY, "run", session_id, f"cat {sample}")
         logs = megabytes / rig.timed(DPTY, "logs", session_id)
-        yield f"`run cat`, {kind}", f"{ours:.0f} MB/s", f"`logs`: {logs:.0f} MB/s", f"{ours / logs:.2f}×", "0.8×"
+        unread = megabytes / with_no_reader(rig, session_id, sample)
+        beside = f"with no reader: {unread:.0f} MB/s; `logs`: {logs:.0f} MB/s"
+        yield f"`run cat`, {kind}", f"{ours:.0f} MB/s", beside, f"{ours / unread:.2f}×", "0.8×"
+
+
+def with_no_reader(rig, session_id, sample):
+    """Seconds for the same command. `logs` reads a file, so it is far quicker than any pseudo-terminal."""
+    done, began = rig.root / rig.name(), time.perf_counter()
+    rig.dpty("send", session_id, f"cat {sample}; touch {done}")
+    while not done.exists():
+        time.sleep(0.002)
+    return time.perf_counter() - began
 
 
 if __name__ == "__main__":

@@ -30,7 +30,16 @@ from tests.support.driver import until
 
 STEADY, SHELLS, AGENTS = 4, 42, 4  # the steady ones are shells that keep their first keeper, so that a leak can grow
 MOST_TERMINALS, PATIENCE = 8, 45
-WEIGHTS = {"attach": 10, "share": 5, "resize": 15, "flood": 15, "run": 8, "status": 3, "wait_on_several": 2, "switch": 3}
+WEIGHTS = {
+    "attach": 10,
+    "share": 5,
+    "resize": 15,
+    "flood": 15,
+    "run": 8,
+    "status": 3,
+    "wait_on_several": 2,
+    "switch": 3,
+}
 WEIGHTS |= {"ask": 4, "hibernate": 2, "attach_remotely": 1, "kill_program": 2, "kill_keeper": 3, "kill_holder": 1}
 WEIGHTS |= {"reload": 1, "stop": 1}
 SPARING_THE_STEADY = ("kill_keeper", "kill_holder", "reload", "stop")
