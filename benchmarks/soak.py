@@ -158,7 +158,7 @@ class Soak:
 
     @contextlib.contextmanager
     def visit(self, reference, screen):
-        """A terminal whose keys are known to arrive. An attach that is still starting would replace it, so those go first."""
+        """A terminal whose keys are known to arrive. Attaches that are starting go first, or they would replace it."""
         for window in self.windows:
             until(lambda window=window: time.perf_counter() > window.began + 2)
         with Window(self.rig, ["attach", reference], (120, 40)) as window:
