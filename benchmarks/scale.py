@@ -128,18 +128,19 @@ def live(watch, count):
     """{:,} live shells"""
     rig, client = watch.rig, watch.client
     with ThreadPoolExecutor(3) as pool:
-        ids = [*pool.map(lambda _: client.create().id, range(count))]
+        names = [f"shell-{number}" for number in range(count)]
+        exhaust(pool.map(lambda name: client.create(name=name), names))
     for line in ("ls", "status", "doctor", "grep ready"):
         watch.command(line)
-    watch.command("wait", ids[0], "ready", *(f"--and={each}" for each in ids[1:]))
-    watch.call("Client.wait", lambda: client.wait(ids, "ready", first=True))
+    watch.command("wait", names[0], "ready", *(f"--and={each}" for each in names[1:]))
+    watch.call("Client.wait", lambda: client.wait(names, "ready", first=True))
     watch.command("reload", repeats=1)
     watch.command("resume --all", before=rig.kill_all, repeats=1)
     watch.call("Client.resume_all", lambda: exhaust(client.resume_all()))
     watch.command("stop --all", repeats=1)
     watch.call("Client.stop_all", client.stop_all, repeats=1)
-    watch.command("resume", *ids, before=client.stop_all, repeats=1)
-    watch.command("forget -f", *ids, repeats=1)
+    watch.command("resume", *names, before=client.stop_all, repeats=1)
+    watch.command("forget -f", *names, repeats=1)
 
 
 def output(kind, watch, megabytes):

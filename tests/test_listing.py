@@ -6,8 +6,9 @@ import sys
 
 from wcwidth import wcswidth
 
+from dpty import Client
 from dpty.console import cells
-from dpty.store import events, origin
+from dpty.store import events, origin, state
 from dpty.store.state import SessionFiles
 from dpty.system.folder import Folder
 from tests.support.driver import python, until
@@ -44,3 +45,11 @@ def test_naming_a_keepers_file_does_not_hide_a_commands_parents():
     with subprocess.Popen([sys.executable, "-c", "input()", "/x/dpty/keeper/y"], stdin=subprocess.PIPE) as child:
         until(lambda: len(origin.lineage(child.pid)) > 1)
         child.communicate(b"\n")
+
+
+def test_many_names_are_found_with_one_reading(dpty, monkeypatch):
+    ids = [dpty.new("echo", "word", options=["-n", name]) for name in "abc"]
+    readings, names = [], state.names
+    monkeypatch.setattr(state, "names", lambda home: readings.append(home) or names(home))
+    held = Client(dpty.env["DPTY_HOME"]).wait(["a", "b", "c"])
+    assert ({each.session for each in held}, len(readings)) == ({*ids}, 1)

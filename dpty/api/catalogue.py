@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 
 from dpty import checks
 from dpty.api.results import SessionInfo, describe
@@ -28,6 +29,13 @@ def find(home: str, reference: str, *, name_prefix: bool) -> str:
         raise NotFound(f"{reference!r} is ambiguous: it matches {', '.join(shown[:5])}; type more of it")
     likely = checks.suggestion(reference, [name for name in names.values() if name])
     raise NotFound(f"no session {reference[:140]!r}; " + (f"did you mean {likely!r}?" if likely else "see dpty ls"))
+
+
+def ids_by_name(home: str, references: Sequence[object]) -> dict[str, str]:
+    """For finding many sessions with one reading of the names, which `find` reads afresh each time."""
+    names = state.names(home) if len(references) > 1 else {}
+    counts = Counter([*names, *names.values()])
+    return {name: each for each, name in names.items() if name and counts[name] == 1}
 
 
 def select(home: str, may_be_wanted: Callable[[Status], object] | None = None) -> list[SessionInfo]:

@@ -269,7 +269,7 @@ class Client:
         """
         from dpty.api import search
 
-        found = [self._session(each) for each in sessions or ()]
+        found = self._sessions(sessions or ())
         infos = self.list() if sessions is None else [each.info() for each in found if not each.host]
         query = search.Query(regex=pattern, ignore_case=ignore_case, fixed=fixed, context=context, since=since)
         here = search.matches(search.search(self.home, infos, query, timeout, cancel, on_problem), breaks)
@@ -294,9 +294,10 @@ class Client:
         """As `Session.wait`, for all of the sessions or for the `first`. Returns them in the order that they held."""
         from dpty.api import several
 
-        found = [self._session(each) for each in sessions]
+        found = self._sessions(sessions)
         condition = {"regex": pattern, "activity": activity, "timeout": timeout, "new": new, "screen": screen}
         return [*several.as_they_hold(found, needs_all=not first, **condition)]
 
-    def _session(self, given: Session | str) -> Session:
-        return self.get(given) if isinstance(given, str) else given
+    def _sessions(self, given: Sequence[Session | str]) -> builtins.list[Session]:
+        ids = catalogue.ids_by_name(self.home, [each for each in given if isinstance(each, str)])
+        return [self.get(ids.get(each, each)) if isinstance(each, str) else each for each in given]

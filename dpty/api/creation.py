@@ -103,8 +103,9 @@ def _register(
         for name in keepers.names():
             if name.startswith("."):  # left by a command that was killed
                 keepers.remove(name)
-        record = replace(record, name=record.name or defaults.name(record, {*state.names(home).values()}))
-        refuse_taken_name(home, record.name, record.id)
+        names = state.names(home)
+        record = replace(record, name=record.name or defaults.name(record, {*names.values()}))
+        refuse_taken_name(names, record.name, record.id)
         draft = f".{record.id}"  # until it is whole, so that nobody ever sees half a session
         try:
             files = SessionFiles(home, record.id, keepers.child(draft, create=True))
@@ -124,9 +125,9 @@ def _register(
     return record, *locks
 
 
-def refuse_taken_name(home: str, name: str, session_id: str) -> None:
-    """Call with the lock of `keepers/` held."""
-    for other, its_name in state.names(home).items():
+def refuse_taken_name(names: Mapping[str, str | None], name: str, session_id: str) -> None:
+    """Call with the lock of `keepers/` held since `names` were read."""
+    for other, its_name in names.items():
         if other != session_id and name in (its_name, other):
             raise Conflict(
                 f"the name {name!r} is taken by session {other}; choose another, or attach to or forget that one"

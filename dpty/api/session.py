@@ -112,7 +112,7 @@ class Session:
         # The session's lock first, as everywhere, so that no two commands wait for each other.
         with self._files.lock(), state.keepers(self.home).lock() as names:
             if name:
-                creation.refuse_taken_name(self.home, name, self.id)
+                creation.refuse_taken_name(state.names(self.home), name, self.id)
             else:
                 names.close()  # a slow keeper need not hold up every `dpty new`
             if not self._tell_keeper(messages.Set(fields=fields)):

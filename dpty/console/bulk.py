@@ -7,6 +7,7 @@ import signal
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
+from dpty.api import catalogue
 from dpty.api.client import Client
 from dpty.api.session import Session
 from dpty.console.output import complain, say
@@ -72,10 +73,12 @@ def forget(references: Sequence[str], force: bool) -> int:
 def for_each(references: Sequence[str], act: Callable[[Session], object], *, if_unknown: str = "") -> int:
     """Side by side, so that one slow or failing session does not hold up the rest."""
     _outlive_terminal()
+    client = Client()
+    ids = catalogue.ids_by_name(client.home, references)
 
     def attempt(reference: str) -> bool:
         try:
-            act(Client().get(reference))
+            act(client.get(ids.get(reference, reference)))
         except NotFound as error:
             complain(f"{error}{if_unknown}")
             return False

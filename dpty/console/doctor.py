@@ -16,7 +16,7 @@ import psutil
 from dpty import messages
 from dpty.agents import AGENTS
 from dpty.agents.base import Agent
-from dpty.api import preflight, recovery
+from dpty.api import catalogue, preflight, recovery
 from dpty.api.client import Client
 from dpty.api.connection import connect
 from dpty.api.results import SessionInfo
@@ -141,8 +141,8 @@ def _lost(client: Client, infos: list[SessionInfo]) -> Findings:
 def _exposure(client: Client) -> Findings:
     """An agent may usually write below its directory without asking, and these files say what dpty runs."""
     places = {"the state directory": client.home, "the config file": config.path()}
-    for info in client.list():
-        if info.kind in AGENTS and info.status in ("running", "lost"):
+    for info in catalogue.select(client.home, lambda status: status.state in ("running", "lost")):
+        if info.kind in AGENTS:
             record = state.SessionFiles(client.home, info.id).record()
             cwd = Path(record.typed_cwd or record.cwd).resolve()
             if exposed := [what for what, path in places.items() if Path(path).resolve().is_relative_to(cwd)]:

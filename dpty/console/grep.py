@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
 
-from dpty.api import clock, search, sieve
+from dpty.api import catalogue, clock, search, sieve
 from dpty.api.client import Client
 from dpty.api.results import SessionInfo
 from dpty.checks import visible
@@ -15,7 +15,8 @@ from dpty.console import output
 
 
 def write(client: Client, regex: str, references: Sequence[str], *, as_json: bool, **settings: Any) -> int:
-    infos = [client.get(each).info() for each in references] or client.list()
+    ids = catalogue.ids_by_name(client.home, references)
+    infos = [client.get(ids.get(each, each)).info() for each in references] or client.list()
     query, has_found = search.Query(regex=regex, **settings), False
     with closing(search.search(client.home, infos, query, on_problem=output.complain)) as found:
         for info, source, picked in found:

@@ -20,16 +20,27 @@ ATTACH = "@attach"  # the place of `attach` in pipe mode
 
 
 def load(session: Folder, reader: str) -> int:
+    _check(reader)
+    return _read(session.child(_READERS), reader) if session.stat(_READERS) else 0
+
+
+def _check(reader: str) -> None:
     if reader != ATTACH and not re.fullmatch(r"\w[\w.@+-]{0,59}", reader):
         raise InvalidInput(f"{reader[:70]!r} cannot name a reader; use up to 60 letters, digits and . _ - + @")
-    return _read(session.child(_READERS), reader) if session.stat(_READERS) else 0
 
 
 def save(session: Folder, reader: str, offset: int) -> None:
     """Never moves a place back. Not synced: a place lost to a power cut only repeats some output."""
-    if offset > load(session, reader):
-        # One small write in place is atomic, and far cheaper than a rename for every frame.
-        session.child(_READERS, create=True).write(reader, b"%020d\n" % offset, os.O_WRONLY)
+    _check(reader)
+    if not offset:
+        return
+    fd = session.child(_READERS, create=True).open(reader, os.O_RDWR | os.O_CREAT)
+    try:
+        if offset > _offset_in(os.read(fd, 4096).strip()):
+            # One small write in place is atomic, and far cheaper than a rename for every frame.
+            os.pwrite(fd, b"%020d\n" % offset, 0)
+    finally:
+        os.close(fd)
 
 
 def load_with_screen(session: Folder, reader: str) -> tuple[int, bytes]:
