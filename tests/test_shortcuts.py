@@ -32,3 +32,10 @@ def test_a_plain_form_needs_no_click_and_does_the_same(dpty, lines):
 
     for line in lines:
         assert outcome(WITHOUT_CLICK, line) == outcome(WITHOUT_SHORTCUTS, line), line
+
+
+def test_a_plain_attach_needs_no_click(dpty):
+    session = dpty.shell()
+    terminal = dpty.terminal("-c", WITHOUT_CLICK, "attach", session, program=python("")[0])
+    terminal.see("ready$")
+    terminal.detach()

@@ -39,6 +39,14 @@ def take(words: list[str]) -> int | None:
             from dpty.api.client import Client
 
             write(Client().get(reference).screen(scrollback="--scrollback" in flags, ansi="--ansi" in flags))
+        case ["attach" | "a", reference] if not reference.startswith("-"):
+            _prepare(words)
+            from dpty.api.client import Client
+            from dpty.console import switching
+
+            gc.freeze()
+            gc.enable()
+            return switching.enter(Client(), reference, create=False, nest=False, read_only=False)
         case _:
             _prepare(words)
             return None
