@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from dpty.api.conversation import Message as Message
     from dpty.api.conversation import Reply as Reply
     from dpty.api.history import Command as Command
+    from dpty.api.hosts.all_hosts import AllHosts as AllHosts
     from dpty.api.overview import Changes as Changes
     from dpty.api.overview import Row as Row
     from dpty.api.results import Chunk as Chunk
@@ -33,7 +34,6 @@ if TYPE_CHECKING:
     from dpty.errors import StorageError as StorageError
     from dpty.errors import TimedOut as TimedOut
     from dpty.errors import Unreachable as Unreachable
-    from dpty.remote.all_hosts import AllHosts as AllHosts
     from dpty.store.events import Event as Event
 else:
     # Imported on first use, so that a keeper or a hook loads only what it needs.
@@ -48,7 +48,7 @@ else:
         "api.search": "Match",
         "api.several": "Held",
         "api.stopping": "Leftover Stopped",
-        "remote.all_hosts": "AllHosts",
+        "api.hosts.all_hosts": "AllHosts",
         "store.events": "Event",
         "errors": "Conflict DptyError Ended Hibernating InvalidInput LaunchFailed NotFound StorageError TimedOut "
         "Unreachable HostRefused HostUnreachable",

@@ -52,8 +52,8 @@ def _run() -> int:
 
             return bridge.serve()
         if words == ["_call"]:
+            from dpty.api.hosts import answers
             from dpty.console.output import write
-            from dpty.remote import answers
 
             gc.enable()
             return answers.answer(sys.stdin.buffer.read(), write)
