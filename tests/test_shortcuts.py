@@ -37,5 +37,5 @@ def test_a_plain_form_needs_no_click_and_does_the_same(dpty, lines):
 def test_a_plain_attach_needs_no_click(dpty):
     session = dpty.shell()
     terminal = dpty.terminal("-c", WITHOUT_CLICK, "attach", session, program=python("")[0])
-    terminal.see("ready$")
+    terminal.expect(r"ready\$")
     terminal.detach()
