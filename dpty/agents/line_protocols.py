@@ -120,6 +120,12 @@ def subject_in(message: dict[str, Any]) -> tuple[str, dict[str, Any]] | None:
     return None
 
 
+def finished_in(message: dict[str, Any]) -> str | None:
+    """The key of a tool call that no request can be about any more."""
+    update = _table(_table(message.get("params")).get("update"))
+    return _key(update.get("toolCallId")) if update.get("status") in ("completed", "failed") else None
+
+
 def asked_in(message: dict[str, Any]) -> str | None:
     """The key of any message that wants an answer, whether or not it asks for permission."""
     if message.get("type") == "control_request":

@@ -101,6 +101,8 @@ class LineWatcher:
             self._open[asked.key], self._seen_to = Parked(request=request, line=line, end=end), end
             self._activity.set("asking")
             self._on_change()
+        elif key := line_protocols.finished_in(message):
+            self._subjects.pop(key, None)  # it may hold a whole file, and is in every memo
         elif subject := line_protocols.subject_in(message):
             key, details = subject
             _remember(self._subjects, key, self._subjects.pop(key, {}) | details, _SUBJECTS)
