@@ -32,6 +32,13 @@ _OPEN_MESSAGE = """
 _BUSY = r"(?m)^ *╹▀+.*\n.*\besc (again to )?interrupt"  # beside its spinner, below the input box
 
 
+def read_only(database: str) -> str:
+    """The URI that opens it so."""
+    from urllib.parse import quote
+
+    return f"file:{quote(os.fsencode(database))}?mode=ro"
+
+
 class Opencode(Agent):
     name = "opencode"
     executables = ("opencode", "opencode-ai")
@@ -97,13 +104,12 @@ class Opencode(Agent):
 
     def _query(self, context: Context, sql: str, *values: object) -> list[Any] | None:
         """None if the database cannot be read just now."""
-        import sqlite3  # only sessions that run opencode pay for these
-        from urllib.parse import quote
+        import sqlite3  # only sessions that run opencode pay for it
 
         path = self.root(context)
         if not os.path.exists(path):
             return []
-        database = sqlite3.connect(f"file:{quote(os.fsencode(path))}?mode=ro", uri=True, timeout=0.05)
+        database = sqlite3.connect(read_only(path), uri=True, timeout=0.05)
         try:
             return database.execute(sql, values).fetchall()
         except sqlite3.Error:

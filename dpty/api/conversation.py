@@ -13,9 +13,9 @@ from dpty.agents.transcripts.base import Rewritten, Transcript
 from dpty.agents.transcripts.turns import Kind, Step, Turn
 from dpty.errors import Conflict, StorageError
 from dpty.store import state
-from dpty.store.events import timestamp
 from dpty.store.record import Record
 from dpty.store.state import SessionFiles
+from dpty.store.timestamps import timestamp
 from dpty.values import Value
 
 _ROLES = dict.fromkeys(turns.FROM_USER, "user") | dict.fromkeys((Kind.TEXT, Kind.LATE_TEXT), "assistant")

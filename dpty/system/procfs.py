@@ -3,6 +3,8 @@
 import os
 import time
 
+from dpty.system import machine
+
 _STATE, _PARENT, _FOREGROUND, _THREADS, _START_TICKS, _IGNORED, _CAUGHT = 0, 1, 5, 17, 19, 30, 31
 
 
@@ -46,8 +48,7 @@ def identity(pid: int) -> str | None:
     # A zombie whose other threads are still ending holds its files and locks.
     if not stat or (stat[_STATE] in (b"Z", b"X") and int(stat[_THREADS]) <= 1):
         return None
-    boot = _read("/proc/sys/kernel/random/boot_id").decode().strip()
-    return f"{boot}:{pid}:{int(stat[_START_TICKS])}"
+    return f"{machine.boot()}:{pid}:{int(stat[_START_TICKS])}"
 
 
 def started_at(pid: int) -> float | None:

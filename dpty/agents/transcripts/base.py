@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterator
-from datetime import datetime
 from typing import Any, BinaryIO, Self
 
 from dpty.agents.base import Agent, Context
@@ -99,10 +98,6 @@ class LineTranscript(Transcript):
         if not self.path.endswith(".jsonl"):
             raise OSError("it is compressed, or from an older version")
         return open(self.path, "rb")
-
-
-def seconds(timestamp: str) -> float:
-    return datetime.fromisoformat(timestamp).timestamp()
 
 
 def text_in(content: str | list[Any]) -> str:

@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from dpty.agents.transcripts.base import LineTranscript, seconds, text_in
+from dpty.agents.evidence import unix_time
+from dpty.agents.transcripts.base import LineTranscript, text_in
 from dpty.agents.transcripts.turns import Kind, Step
 
 _PASTE = r'\n{0,2}<pasted_content id="\w+">\n|\n</pasted_content id="\w+">\n?'
@@ -19,7 +20,7 @@ class ClaudeTranscript(LineTranscript):
         kind = record["type"]
         if kind not in ("user", "assistant", "system", "attachment") or any(map(record.get, _NOT_SAID)):
             return
-        time = seconds(record["timestamp"])
+        time = unix_time(record["timestamp"])
         if kind == "user":
             yield from _from_user(record, time)
         elif kind == "assistant":

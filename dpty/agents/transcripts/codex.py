@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from dpty.agents.transcripts.base import LineTranscript, seconds, text_in
+from dpty.agents.evidence import unix_time
+from dpty.agents.transcripts.base import LineTranscript, text_in
 from dpty.agents.transcripts.turns import Kind, Step
 
 
@@ -16,7 +17,7 @@ class CodexTranscript(LineTranscript):
     def steps(self, record: dict[str, Any]) -> Iterator[Step]:
         if record["type"] != "event_msg":
             return
-        event, time = record["payload"], seconds(record["timestamp"])
+        event, time = record["payload"], unix_time(record["timestamp"])
         # Conversations that older versions began have an event for each kind of message.
         item = event["item"] if event["type"] == "item_completed" else event
         match item["type"]:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from dpty.agents.transcripts.base import LineTranscript, seconds
+from dpty.agents.evidence import unix_time
+from dpty.agents.transcripts.base import LineTranscript
 from dpty.agents.transcripts.turns import Kind, Step
 
 
@@ -14,7 +15,7 @@ class CopilotTranscript(LineTranscript):
         self._is_final = False
 
     def steps(self, record: dict[str, Any]) -> Iterator[Step]:
-        data, time = record["data"], seconds(record["timestamp"])
+        data, time = record["data"], unix_time(record["timestamp"])
         if record.get("agentId") or data.get("parentToolCallId"):
             return  # a subagent's
         match record["type"]:

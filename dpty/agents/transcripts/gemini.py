@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from dpty.agents.transcripts.base import LineTranscript, seconds, text_in
+from dpty.agents.evidence import unix_time
+from dpty.agents.transcripts.base import LineTranscript, text_in
 from dpty.agents.transcripts.turns import Kind, Step
 
 _OWN_PROMPTS = ("<session_context>", "<state_snapshot>", "System: ")
@@ -22,7 +23,7 @@ class GeminiTranscript(LineTranscript):
             yield from self._from_message(message)
 
     def _from_message(self, message: dict[str, Any]) -> Iterator[Step]:
-        kind, time, content = message["type"], seconds(message["timestamp"]), message["content"]
+        kind, time, content = message["type"], unix_time(message["timestamp"]), message["content"]
         text = text_in(content if isinstance(content, str) else [part for part in content if not part.get("thought")])
         is_new = bool(text) and message["id"] not in self._given
         if is_new:

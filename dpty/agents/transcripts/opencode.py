@@ -8,9 +8,9 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Any
-from urllib.parse import quote
 
 from dpty.agents.base import Agent, Context
+from dpty.agents.opencode import read_only
 from dpty.agents.transcripts.base import MALFORMED, Transcript
 from dpty.agents.transcripts.turns import Kind, Step
 
@@ -79,7 +79,7 @@ class OpencodeTranscript(Transcript):
     @contextmanager
     def _open(self) -> Iterator[sqlite3.Connection]:
         try:
-            with closing(sqlite3.connect(f"file:{quote(os.fsencode(self.path))}?mode=ro", uri=True)) as database:
+            with closing(sqlite3.connect(read_only(self.path), uri=True)) as database:
                 yield database
         except sqlite3.Error as error:
             raise OSError(str(error)) from None
