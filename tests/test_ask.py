@@ -99,6 +99,7 @@ def test_nothing_is_typed_at_an_agent_that_is_slow_to_start_again(dpty):
 def test_a_draft_that_has_been_erased_is_none(dpty, agent):
     dpty("send", agent, "--no-enter", "never mind")
     dpty("send", agent, "-k", "ctrl-u")
+    dpty.wait(agent, "--screen", "Try this")
     assert dpty("ask", agent, "one") == "heard:one\n"
 
 

@@ -174,6 +174,7 @@ def test_a_prompt_does_not_take_a_persons_draft_along(dpty, tools):
     assert "nothing was typed" in tools.error("send", session=session, text="one")
     assert "whole prompt" in tools.error("send", session=session, text="")
     dpty("send", session, "-k", "ctrl-u")
+    dpty.wait(session, "--screen", "Try this")
     tools("send", session=session, text="one")
     until(lambda: "heard:one" in dpty("transcript", session))
 

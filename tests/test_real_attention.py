@@ -29,7 +29,7 @@ def shut_down(dpty, session):
     [("claude", False), ("claude", True), ("codex", False), ("codex", True), ("copilot", False), ("opencode", True)],
 )
 def test_a_turn_that_is_cut_off_is_continued_once(dpty, sandbox, agent, is_typed):
-    dpty.configure('continue_prompt = "say:again"')
+    dpty.configure('continue_prompt = "hold:again"')
     session = type_into_shell(dpty, command(agent)) if is_typed else dpty.new(*command(agent))
     dpty("send", session, "hold:one")
     until(sandbox.requests)
@@ -44,6 +44,8 @@ def test_a_turn_that_is_cut_off_is_continued_once(dpty, sandbox, agent, is_typed
     assert dpty("status") == "1 interrupted\n"
     assert "interrupted mid-turn" in dpty("resume", "--all")
     dpty.replace_keeper(session)
+    dpty.reach(session, activity="working")
+    sandbox.release()  # a turn that is over between two looks would go unseen in an agent that signals nothing
     hear(dpty, session, "again")
     dpty.reach(session, activity="idle", attention="done")
     assert dpty("transcript", session, "--last") == "heard:again\n"
@@ -51,5 +53,5 @@ def test_a_turn_that_is_cut_off_is_continued_once(dpty, sandbox, agent, is_typed
     assert "interrupted" not in dpty("resume", "--all")
     dpty.reach(session, activity="idle", attention=None)
     assert dpty("ask", session, "say:last") == "heard:last\n"
-    assert re.findall(r"(?:say|hold):\w+", sandbox.requests()[-1]) == ["hold:one", "say:again", "say:last"]
+    assert re.findall(r"(?:say|hold):\w+", sandbox.requests()[-1]) == ["hold:one", "hold:again", "say:last"]
     dpty.reach(session, activity="idle", attention=None)

@@ -23,7 +23,7 @@ def test_a_line_gives_its_own_output_and_status(dpty, name):
     assert shell.run(r"printf 'first\n10%%\r100%%\nlast\n'") == "first\n100%\nlast\n"
     assert shell.run("cd /usr; export KEPT=yes") == ""
     assert shell.run("echo $KEPT $PWD") == "yes /usr\n"
-    assert shell.run("sh -c 'kill -9 $$' 2>/dev/null", status=137) is not None
+    shell.run("sh -c 'kill -9 $$' 2>/dev/null", status=137)
     assert shell.run("exit 7", status=7).strip() in ("", "exit")
 
 
