@@ -269,6 +269,7 @@ class Driver:
 
     def _kill_everything(self):
         """Freezes them first, so that nothing sees anything else die. Returns those that there were."""
+        self._freeze(is_keeper_or_holder)  # or a shell might see its job stop, and its keeper record that
         ours, frozen = set(psutil.Process().children()), self._freeze()
         _signal_all(frozen, signal.SIGKILL)
         if self.prefix:  # copilot takes a zombie for a live process, and a real power cut leaves none
