@@ -67,6 +67,8 @@ def _let_go() -> int:
 
 def _load(mode_name: str) -> "type[Mode]":
     gc.disable()
+    # tomli_w imports datetime, and Python 3.11's defines every class in Python before it takes those written in C.
+    sys.modules["datetime"] = __import__("_datetime")
     if mode_name == "pipe":  # which has no screen, and so does without libghostty
         from dpty.keeper.pipe_mode import PipeMode
 
@@ -107,8 +109,11 @@ def _fork_holders(launcher: _socket.socket, loaded_half: _socket.socket) -> None
 
 
 def _fork_keepers(mode: "type[Mode]", small_half: _socket.socket) -> None:
+    import tomli_w  # noqa: F401  # every launch saves the record
+
     from dpty.keeper import main
 
+    mode.rehearse()  # which leaves patterns compiled and libghostty's calls looked up
     while request := _next_request(small_half):
         (session_id, holder), (to_launcher, to_holder) = request
         if not _fork(small_half):
