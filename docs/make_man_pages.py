@@ -86,6 +86,7 @@ def prose(markdown):
     def styled(match):
         return rf"\fI{match[3]}\fR" if match[3] else rf"\fB{match[1] or match[2]}\fR"
 
+    markdown = markdown.replace("Ctrl-\\\\", "Ctrl-\\")
     return _INLINE.sub(styled, escape(re.sub(r"\n +", "\n", _LINK.sub(r"\1", markdown))))
 
 

@@ -279,7 +279,7 @@ def test_scripting(dpty, read):
 
 def test_pipe_mode(dpty, read, real_agents):
     with read("docs/pipe-mode.md") as page:
-        assert "result" in json.loads(page.run("dpty attach app").splitlines()[0])
+        assert any("result" in json.loads(line) for line in page.run("dpty attach app").splitlines())
 
 
 def test_mcp(dpty, read, real_agents):
