@@ -1,13 +1,14 @@
 """Echo in the sessions that people run, beside tmux.
 
 Usage: python benchmarks/sessions.py [--keys N] [PART...]
-The parts are claude, codex, shell, disk, scrollback and grep; the default is all of them. The agents are real ones, in
-the tests' sandbox, and the slow disk needs strace. Run it on an otherwise idle machine.
+The parts are claude, codex, shell, disk, busy, scrollback and grep; the default is all of them. The agents are real
+ones, in the tests' sandbox, and the slow disk needs strace. Run it on an otherwise idle machine.
 """
 
 import argparse
 import contextlib
 import itertools
+import os
 import random
 import shlex
 import subprocess
@@ -104,6 +105,14 @@ def disk(rig, peer, keys):
         return {"The same on a slow disk": type_keys(terminal, keys, b"\x01: \r")}
 
 
+def busy(rig, peer, keys):
+    (rig.root / ".bashrc").write_text("PS1='ready$ '\n")
+    with attached(rig, peer, ["bash"], b"ready") as terminal, contextlib.ExitStack() as stack:
+        for _ in os.sched_getaffinity(0):
+            stack.callback(stack.enter_context(subprocess.Popen(["sh", "-c", "while :; do :; done"])).kill)
+        return {"The same with every core busy": type_keys(terminal, keys, b"\x01: \r")}
+
+
 def while_read(rig, peer, keys, readers):
     """Another client reads a full scrollback four times a second."""
     command = ["sh", "-c", f"cat {rig.sample('coloured logs', 4_000_000)}; stty raw -echo; echo @@@; exec cat"]
@@ -128,7 +137,7 @@ def grep(rig, peer, keys):
 
 
 def main():
-    parts = [claude, codex, shell, disk, scrollback, grep]
+    parts = [claude, codex, shell, disk, busy, scrollback, grep]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=[part.__name__ for part in parts])
     parser.add_argument("--keys", type=int, default=1500, help="for each peer and part")

@@ -103,6 +103,11 @@ class Timer:
     def is_set(self) -> bool:
         return self in self._timers
 
+    def hasten(self, seconds: float) -> None:
+        """Fire at once if it is due within this long."""
+        if self._timers.get(self, float("inf")) < (now := time.monotonic()) + seconds:
+            self._timers[self] = now
+
     def start(self, seconds: float) -> None:
         self._timers[self] = time.monotonic() + seconds
 

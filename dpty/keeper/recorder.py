@@ -122,6 +122,10 @@ class Recorder:
         if self._pending_bytes >= BATCH_BYTES:
             self.flush()
 
+    def flush_early(self) -> None:
+        """If the batch is nearly due, since the work that follows would be less in the way now."""
+        self._batch_timer.hasten(BATCH_SECONDS / 3)
+
     def flush(self) -> None:
         if self._pending:
             batch, answering = b"".join(self._pending), self._answering

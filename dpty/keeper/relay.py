@@ -12,6 +12,7 @@ import time
 
 from dpty import limits
 from dpty.keeper.loop import Loop, Outlet
+from dpty.keeper.vigil import Vigil
 from dpty.messages import Farewell
 from dpty.screen import queries
 from dpty.store.events import timestamp
@@ -32,7 +33,6 @@ if TYPE_CHECKING:
 _READ_BYTES = 64 * 1024
 _FLOOD_BYTES = 1024  # a read this large is worth following with another
 _RELAYED_BYTES = 7000  # larger writes fill the terminal, and the stages then take turns instead of overlapping
-_ECHO_SECONDS, _AFTER_ECHO_SECONDS = 0.0002, 0.00004
 _LAST_OUTPUT_BYTES = limits.MIB  # more than a pipe or terminal holds; a background job may never stop
 _REPLY_BACKLOG = limits.MIB  # a program that asks and never reads gets no more answers
 _KITTY_ENTER = re.compile(rb"\x1b\[13[;:\d]*u")
@@ -86,7 +86,7 @@ class Relay:
         self.input_at = recorder.head  # the offset at the last `send` or Enter, or else at the program's start
         self.has_had_input = False
         self.is_awaiting_terminal = self._has_output = self._is_paused = False
-        self._on_output = self._relay
+        self._on_output, self._vigil = self._relay, Vigil()
 
     @property
     def has_room(self) -> bool:
@@ -157,16 +157,11 @@ class Relay:
         self.input_at, self.has_had_input = self._recorder.head, True
 
     def await_echo(self) -> None:
-        """Waking a core from sleep is most of an echo's time, so stay awake until just after it has left."""
-        now = time.monotonic
-        deadline = now() + _ECHO_SECONDS
-        while self.run and self.run.ends.output in self._loop.readers and now() < deadline:
-            if self._on_output():
-                deadline = now() + _AFTER_ECHO_SECONDS
-                while now() < deadline:
-                    os.sched_yield()
-                return
-            os.sched_yield()
+        self._vigil.keep(self._read_echo)
+        self._recorder.flush_early()
+
+    def _read_echo(self) -> bool:
+        return bool(self.run and self.run.ends.output in self._loop.readers and self._on_output())
 
     def _relay(self) -> bool:
         assert self.run

@@ -122,7 +122,9 @@ class Watcher:
     def on_output(self) -> None:
         self.output_at = time.monotonic()
         interval = _AGENT_INTERVAL if self.agent else _SHELL_INTERVAL
-        self._soon.within(self._looked_at + interval - self.output_at)
+        pause = self._looked_at + interval - self.output_at
+        # If more output is coming, the look goes with its batch, which is timed to be out of an echo's way.
+        self._soon.within(max(pause, _SHELL_INTERVAL) if pause > 0 else 0)
         if self.agent or self._shell:
             self._last.start(_LAST_LOOK)
 
