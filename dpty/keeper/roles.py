@@ -69,13 +69,15 @@ def _load(mode_name: str) -> "type[Mode]":
     gc.disable()
     # tomli_w imports datetime, and Python 3.11's defines every class in Python before it takes those written in C.
     sys.modules["datetime"] = __import__("_datetime")
+    mode: type[Mode]
     if mode_name == "pipe":  # which has no screen, and so does without libghostty
-        from dpty.keeper.pipe_mode import PipeMode
-
-        return PipeMode
-    from dpty.keeper.terminal_mode import TerminalMode
-
-    return TerminalMode
+        from dpty.keeper.pipe_mode import PipeMode as mode
+    else:
+        from dpty.keeper.terminal_mode import TerminalMode as mode
+    sys.path_importer_cache.clear()  # listings of every folder that was imported from
+    gc.freeze()
+    gc.collect()  # with all frozen, this only empties Python's lists of spare objects
+    return mode
 
 
 def _be_nursery(mode_name: str, launcher: _socket.socket) -> None:
