@@ -7,11 +7,14 @@ import subprocess
 import tempfile
 
 _SECONDS = 10
+_REPORT = 'exec /usr/bin/env -0 > "$DPTY_REPORT"'
 _OF_THE_SHELL = ("_", "PWD", "OLDPWD", "SHLVL", "DPTY_REPORT")
 
 
 def environment() -> dict[str, str]:
     """Version managers are set up only in interactive shells, but a start-up file may never let one of those finish."""
+    if os.environ.get("SHELL", "").endswith("csh"):  # it is a login shell only if it has no arguments
+        return _ask()
     return _ask("-i", "-c") or _ask("-c")
 
 
@@ -20,10 +23,10 @@ def _ask(*flags: str) -> dict[str, str]:
     try:
         with tempfile.TemporaryDirectory() as folder:  # start-up files print, and what they start keeps a pipe open
             subprocess.run(
-                [f"-{os.path.basename(shell)}", *flags, 'exec /usr/bin/env -0 > "$DPTY_REPORT"'],
+                [f"-{os.path.basename(shell)}", *flags, *[_REPORT] * bool(flags)],
                 executable=shell,
                 env=os.environ | {"DPTY_REPORT": f"{folder}/env"},
-                stdin=null,
+                input=b"" if flags else f"{_REPORT}\n".encode(),
                 stdout=null,
                 stderr=null,
                 start_new_session=True,
