@@ -6,8 +6,9 @@ import json
 import re
 
 from dpty.agents.base import UUID, Agent, Context, Observation
-from dpty.agents.evidence import held_open, tail, unix_time
+from dpty.agents.evidence import held_open, tail
 from dpty.agents.grammar import Grammar
+from dpty.timestamps import unix_time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -8,6 +8,7 @@ import os
 from dpty.agents import evidence
 from dpty.agents.base import Agent, Context, Observation, Storage
 from dpty.agents.grammar import Grammar
+from dpty.timestamps import unix_time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -80,7 +81,7 @@ class Gemini(Agent):
             return False
         typed = (entry for path in self._just_changed("logs.json", context) for entry in evidence.read_json(path) or ())
         return any(
-            evidence.is_since_enter(evidence.unix_time(entry["timestamp"]), context)
+            evidence.is_since_enter(unix_time(entry["timestamp"]), context)
             for entry in typed
             if entry["message"].strip() in ("/clear", "/new")
         )

@@ -7,6 +7,7 @@ import os
 from dpty.agents import evidence
 from dpty.agents.base import UUID, Agent, Context, Observation
 from dpty.agents.grammar import Grammar
+from dpty.timestamps import unix_time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -62,7 +63,7 @@ class Grok(Agent):
         ours = [entry for entry in evidence.read_json(path) or () if entry["pid"] in pids]
         if not ours:
             return Observation()
-        opened_at, newest = max((evidence.unix_time(each["opened_at"]), each["session_id"]) for each in ours)
+        opened_at, newest = max((unix_time(each["opened_at"]), each["session_id"]) for each in ours)
         held = dict(evidence.held_open(processes, rf"/({UUID})/events\.jsonl$"))
         if context.conversation not in held or evidence.is_since_enter(opened_at, context):
             return Observation(conversation=newest)

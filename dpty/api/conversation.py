@@ -15,7 +15,7 @@ from dpty.errors import Conflict, StorageError
 from dpty.store import state
 from dpty.store.record import Record
 from dpty.store.state import SessionFiles
-from dpty.store.timestamps import timestamp
+from dpty.timestamps import timestamp
 from dpty.values import Value
 
 _ROLES = dict.fromkeys(turns.FROM_USER, "user") | dict.fromkeys((Kind.TEXT, Kind.LATE_TEXT), "assistant")

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from dpty.agents.evidence import unix_time
 from dpty.agents.transcripts.base import LineTranscript, text_in
 from dpty.agents.transcripts.turns import Kind, Step
+from dpty.timestamps import unix_time
 
 _PASTE = r'\n{0,2}<pasted_content id="\w+">\n|\n</pasted_content id="\w+">\n?'
 _OWN_OUTPUT = ("<local-command-", "<bash-stdout>", "<bash-stderr>", "<task-notification>")

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from dpty.agents.evidence import unix_time
 from dpty.agents.transcripts.base import LineTranscript, text_in
 from dpty.agents.transcripts.turns import Kind, Step
+from dpty.timestamps import unix_time
 
 
 class CodexTranscript(LineTranscript):

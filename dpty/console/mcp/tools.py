@@ -15,6 +15,7 @@ from typing import Any
 from dpty import checks
 from dpty.agents import AGENTS
 from dpty.api.client import Client
+from dpty.api.feed import stored_end
 from dpty.api.results import SessionInfo
 from dpty.api.session import Session
 from dpty.console.mcp import guards
@@ -62,11 +63,10 @@ class Tools:
 
         If it times out it runs on: use screen, send or wait. If the result has a cursor, read from there has it all.
         """
-        from dpty.api import pages
 
         target, output, exit_code = self._other(session), _Ends(), None
         guards.refuse_if_answering(target.info())
-        place = pages.place_now(SessionFiles(target.home, target.id))
+        place = stored_end(SessionFiles(target.home, target.id))
         with suppress(TimedOut):
             exit_code = target.run(command, timeout=timeout, on_output=output.add).exit_code
         cursor = place if output.left_out or exit_code is None else None

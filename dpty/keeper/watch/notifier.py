@@ -14,8 +14,8 @@ from dpty.errors import LaunchFailed
 from dpty.keeper.loop import Timer
 from dpty.keeper.tasks import spawn
 from dpty.store import attention
-from dpty.store.timestamps import timestamp
 from dpty.system.commands import locate
+from dpty.timestamps import timestamp
 from dpty.values import Any
 
 TYPE_CHECKING = False

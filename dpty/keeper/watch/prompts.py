@@ -13,9 +13,9 @@ from dpty.keeper.shell_start import integrated_shell
 from dpty.shells import identity, lines, marks
 from dpty.shells.progress import PROMPT, RUNNING, Progress, advance, command_line
 from dpty.store import history
-from dpty.store.timestamps import timestamp
 from dpty.system import streams, terminal
 from dpty.system.processes import Process
+from dpty.timestamps import timestamp
 from dpty.values import Any, Frozen, replace
 
 TYPE_CHECKING = False
