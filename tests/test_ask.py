@@ -118,6 +118,19 @@ def test_a_key_that_comes_while_the_prompt_is_typed_is_not_submitted(dpty, agent
     assert "two" not in dpty("transcript", agent)
 
 
+def test_a_turn_that_an_ask_has_read_is_not_notified(dpty):
+    dpty.configure(f'notify_cmd = ["sh", "-c", "cat >> {dpty.root}/told"]')
+    install_agent(dpty)
+    session = dpty.new("claude")
+    for word in ("one", "two"):
+        dpty("ask", session, word)
+    dpty.wait(session, "--activity", "idle")
+    dpty("set", session, "-n", "unread")
+    dpty("send", session, "three")
+    until(lambda: (told := dpty.root / "told").exists() and "unread" in told.read_text())
+    assert len((dpty.root / "told").read_text().splitlines()) == 1
+
+
 def test_a_reply_cannot_command_a_terminal(dpty, agent):
     terminal = dpty.terminal("ask", agent, "hostile")
     assert (terminal.finish(), terminal.received) == (0, b"\\x1b]0;title\\x07 ?\r\n")

@@ -6,7 +6,6 @@ record leaves open: gemini marks no end, and several agents record nothing when 
 
 from __future__ import annotations
 
-import fcntl
 import os
 import re
 import time
@@ -20,16 +19,17 @@ from dpty.agents.transcripts import READERS, turns
 from dpty.agents.transcripts.turns import Kind, Step, Turn
 from dpty.api.connection import connect_to_running
 from dpty.api.conversation import Reply, not_an_agent
+from dpty.api.deadline import Deadline
 from dpty.api.feed import Feed
 from dpty.api.record_follower import RecordFollower
 from dpty.api.text import read_screen
 from dpty.errors import Conflict, Ended, Hibernating, InvalidInput, TimedOut
 from dpty.messages import Follow, Send
+from dpty.store import asks, attention
 from dpty.store.record import Status
 from dpty.store.state import SessionFiles
 from dpty.system.processes import Process
 
-_LOCK = "ask"  # held for the whole of an ask
 _LOOK_SECONDS = 0.02
 _LULL_SECONDS = 1.0  # after which an idle agent that has not marked its end is taken to have ended
 _SILENCE_SECONDS = 2.0  # after which an idle agent that has recorded no end is taken to have been interrupted
@@ -59,7 +59,9 @@ def ask(
     with closing(_Question(files, text, timeout, on_waiting)) as question:
         question.await_turn()
         question.put(send)
-        return question.await_reply(send)
+        reply = question.await_reply(send)
+        attention.mark_seen(files)
+        return reply
 
 
 def submit(files: SessionFiles, text: str, send: Callable[..., None]) -> None:
@@ -90,9 +92,9 @@ class _Question:
     ) -> None:
         self._files, self._text, self._timeout, self._on_waiting = files, text, timeout, on_waiting
         self._name = files.reference()
-        self._deadline = None if timeout is None else time.monotonic() + checks.check_seconds(timeout)
+        self._deadline = Deadline(None if timeout is None else checks.check_seconds(timeout))
         self._record = RecordFollower(files)
-        self._lock = files.folder.open(_LOCK, os.O_RDWR | os.O_CREAT)
+        self._lock: int | None = None
         self._feed: Feed | None = None
         self._sent_at: float | None = None
         self._before: Turn | None = None  # the last turn that is not ours
@@ -101,12 +103,14 @@ class _Question:
     def close(self) -> None:
         if self._feed:
             self._feed.close()
-        os.close(self._lock)
+        if self._lock is not None:
+            os.close(self._lock)
 
     def await_turn(self) -> None:
         """A prompt sent in the middle of a turn would steer that one, and the two would share a reply."""
-        while not self._try_lock():
+        while (lock := asks.try_lock(self._files.folder)) is None:
             self._pause()
+        self._lock = lock
         self._follow()
         stirred_at = time.monotonic()
         while self._feed and not self._feed.farewell:
@@ -227,17 +231,11 @@ class _Question:
         in_box = _in_box(self._files)
         return in_box.startswith("[Paste") or "" != _opening_of(in_box) == _opening_of(self._text)
 
-    def _try_lock(self) -> bool:
-        with suppress(BlockingIOError):
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            return True
-        return False
-
     def _follow(self) -> None:
         if self._feed:
             self._feed.close()
         try:
-            self._feed = Feed.lasting(self._files, None, Follow(), self._left())
+            self._feed = Feed.lasting(self._files, None, Follow(), self._deadline.left())
         except TimeoutError:
             raise self._timed_out() from None
         self._listen()
@@ -254,7 +252,7 @@ class _Question:
             assert self._on_waiting
             self._on_waiting(notices[key])
         self._told = {*notices} or (self._told if status.activity == "waiting" else set())
-        if self._left() == 0:
+        if self._deadline.left() == 0:
             raise self._timed_out()
         self._listen()
 
@@ -265,9 +263,6 @@ class _Question:
         with suppress(TimeoutError):
             for _ in self._feed.step(_LOOK_SECONDS):
                 pass
-
-    def _left(self) -> float | None:
-        return None if self._deadline is None else max(0, self._deadline - time.monotonic())
 
     def _timed_out(self) -> TimedOut:
         what = f"; the turn goes on, and dpty transcript {self._name} --last will have its reply"

@@ -13,7 +13,7 @@ import time
 from dpty.errors import LaunchFailed
 from dpty.keeper.loop import Timer
 from dpty.keeper.tasks import spawn
-from dpty.store import attention
+from dpty.store import asks, attention
 from dpty.system.commands import locate
 from dpty.timestamps import timestamp
 from dpty.values import Any
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from dpty.keeper.loop import Loop
     from dpty.keeper.relay import Relay
     from dpty.store.record import Status
+    from dpty.store.state import SessionFiles
 
 _MOST_RUNNING, _MOST_SECONDS = 8, 30.0
 _REQUEST_SECONDS = 2.0  # what is being asked may follow the news that the agent is waiting
@@ -141,7 +142,9 @@ class Notifier:
         }
         command, env = ledger.setting("notify_cmd"), ledger.environment | {"DPTY_HOME": ledger.files.home}
 
-        def start() -> int:
+        def start() -> int | None:
+            if event == "finished" and _has_reader(ledger.files, status):
+                return None
             return _start(command, env, json.dumps(details | attention.details(ledger.files, status)).encode() + b"\n")
 
         self._starting += 1
@@ -152,9 +155,16 @@ class Notifier:
             return
         finally:
             self._starting -= 1
+        if pid is None:
+            return
         self._running[pid] = Timer(self._loop, lambda: os.killpg(pid, signal.SIGKILL))
         self._running[pid].start(_MOST_SECONDS)
         self.reap()
+
+
+def _has_reader(files: SessionFiles, status: Status) -> bool:
+    """`dpty ask` is about to read the reply, or has. In that order, since it notes the second before it lets go."""
+    return asks.is_under_way(files.folder) or bool(status.unseen and not files.as_seen(status).unseen)
 
 
 def _start(command: list[str], env: dict[str, str], details: bytes) -> int:
