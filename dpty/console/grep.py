@@ -12,6 +12,7 @@ from dpty.api.client import Client
 from dpty.api.results import SessionInfo
 from dpty.checks import visible
 from dpty.console import output
+from dpty.console.table import on_host
 
 
 def write(client: Client, regex: str, references: Sequence[str], *, as_json: bool, **settings: Any) -> int:
@@ -28,7 +29,7 @@ def write(client: Client, regex: str, references: Sequence[str], *, as_json: boo
 
 
 def _as_text(info: SessionInfo, picked: list[sieve.Picked]) -> bytes:
-    name, parts, shown_second, shown = visible(info.name).encode(), [], -1, b""
+    name, parts, shown_second, shown = visible(on_host(info.host, info.name)).encode(), [], -1, b""
     for second, kind, text in picked:
         if second != shown_second:
             shown_second, shown = second, clock.as_local(second).encode()
@@ -42,7 +43,7 @@ def _as_json(info: SessionInfo, source: str, picked: list[sieve.Picked]) -> byte
     parts = []
     for second, kind, text in picked:
         fields = {"session": info.id, "name": info.name, "time": clock.in_utc(second), "source": source}
-        lead = json.dumps(fields | {"host": None, "context": kind == sieve.CONTEXT})[:-1] + ', "line": '
+        lead = json.dumps(fields | {"host": info.host, "context": kind == sieve.CONTEXT})[:-1] + ', "line": '
         lines = map(json.encoder.encode_basestring_ascii, text.decode(errors="replace").split("\n")[:-1])
         parts += [f"{lead}{line}}}\n" for line in lines]
     return "".join(parts).encode()
