@@ -206,7 +206,7 @@ def conversation(watch, turns):
         watch.command(line)
     watch.call("Session.ask", lambda: agent.ask("hello"))
     watch.call("Session.transcript", lambda: exhaust(agent.transcript()))
-    watch.call("Session.last_reply", agent.last_reply)
+    watch.call("Session.last_reply", agent.last_reply, before=lambda: time.sleep(0.3))  # it waits for a flush
     watch.command("hibernate it", before=lambda: agent.ask("hello"), repeats=1)
     watch.call("Session.hibernate", agent.hibernate, before=lambda: agent.ask("hello"), repeats=1)
     watch.command("send it hello", before=agent.hibernate, repeats=1)

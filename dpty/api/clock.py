@@ -79,12 +79,10 @@ class Clock:
             if not entry.data:
                 yield entry
 
-    def bytes_a_second(self) -> float:
-        """Over the seconds in which there was any output."""
-        spans = segments(self._files, self._name)
-        names = (journal.file_name(start, times.SUFFIX) for start, _ in spans)
+    def seconds_with_output(self) -> int:
+        names = (journal.file_name(start, times.SUFFIX) for start, _ in segments(self._files, self._name))
         sizes = (facts.st_size for name in names if (facts := self._files.folder.child(self._name).stat(name)))
-        return sum(stop - start for start, stop in spans) / max(1, sum(sizes) // times.RECORD.size)
+        return sum(sizes) // times.RECORD.size
 
     def has_recent(self) -> bool:
         """Whether any output is known to be from `since` or later."""

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from dpty.api.clock import Clock
-from dpty.api.feed import stored
+from dpty.api.feed import segments, stored
 from dpty.api.sieve import Picked, Sieve
 from dpty.api.stamping import Stamper, runs, stamped, untimed
 from dpty.api.text import Manner, Place, as_shown, harmless
@@ -20,7 +20,7 @@ Position = tuple[int, int]  # an offset in the journal, and how many pieces of t
 Step = tuple[str, list[Picked], str, Position]  # one of the above, lines, a message, and how far it has got
 
 _STEP_BYTES, _BIG_BYTES = 128 * 1024, 4 * 1024 * 1024
-_SLOW_BYTES = 16 * 1024  # a second
+_SLOW_BYTES, _FEW_SECONDS = 16 * 1024, 8  # the first is for each second
 
 
 def _scout(files: SessionFiles, end: int, sieve: Sieve, is_guarded: bool) -> Iterator[int]:
@@ -33,6 +33,11 @@ def _scout(files: SessionFiles, end: int, sieve: Sieve, is_guarded: bool) -> Ite
             yield place.offset
     if sieve.finish():
         yield end
+
+
+def _is_slow(files: SessionFiles, clock: Clock) -> bool:
+    seconds = clock.seconds_with_output()
+    return seconds > _FEW_SECONDS and sum(end - start for start, end in segments(files)) < seconds * _SLOW_BYTES
 
 
 class ScoutedClock(Clock):
@@ -80,7 +85,7 @@ class Scanner:
         picked: list[Picked] = []
         position, reported, is_guarded = (0, 0), 0, bool(crashed_after)
         may_match = not self._since or clock.has_recent()
-        if may_match and not (self._context or files.stored_status().pipe) and clock.bytes_a_second() < _SLOW_BYTES:
+        if may_match and not (self._context or files.stored_status().pipe) and _is_slow(files, clock):
             clock = ScoutedClock(files, self._since, _scout(files, end, Sieve(self._pattern, 0, 0), is_guarded))
             may_match = clock.next_end is not None
 

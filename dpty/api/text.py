@@ -54,6 +54,7 @@ _C0 = bytes([*range(9), *range(11, 32)])
 _C1 = re.compile(rb"\xc2([\x80-\x84\x86-\x9f])")
 _LONGEST_HELD_LINE = 32 * 1024 * 1024
 _FIRST_TAIL_BYTES = 256 * 1024
+_SCREENS_KEPT = 10
 _PIPE_LINES, _PIPE_SCROLLBACK_LINES = 24, 10_000
 
 
@@ -172,6 +173,8 @@ def _read_saved(files: SessionFiles, size: tuple[int, int], request: messages.Sc
     from dpty.system.child import Child, Died
 
     lines = config.load().get(describe(files.home, files.id).kind, "scrollback_lines")
+    if not request.scrollback:  # each resize reflows all that is kept, and only the last of it can come into view
+        lines = min(lines, _SCREENS_KEPT * size[1])
     for is_careful in (False, True):
         try:
             with closing(Child(Reader, files.folder.path, size, lines, is_careful)) as reader:

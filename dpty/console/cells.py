@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import unicodedata
 from collections.abc import Iterable
+from functools import cache
 
 _SETTLED = (("\0", "\u10ff"), ("\u4e00", "\ud7a3"), ("\u1e00", "\u262f"), ("\u2690", "\u30ff"))
 
@@ -11,13 +12,14 @@ _SETTLED = (("\0", "\u10ff"), ("\u4e00", "\ud7a3"), ("\u1e00", "\u262f"), ("\u26
 def width(text: str) -> int:
     if text.isascii():
         return len(text)
-    if all(map(_is_plain, text)):
+    if all(map(_is_plain, {*text})):
         return len(text) + sum(unicodedata.east_asian_width(each) in "WF" for each in text)
     from wcwidth import wcswidth  # it takes longer to import than a table takes to print
 
     return max(0, int(wcswidth(text)))
 
 
+@cache
 def _is_plain(character: str) -> bool:
     """It joins with nothing, and versions of Unicode agree on its width."""
     is_settled = any(first <= character <= last for first, last in _SETTLED)

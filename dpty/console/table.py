@@ -133,12 +133,14 @@ def _render(rows: list[dict[str, str]], columns: int | None, colour: bool) -> st
         {heading: heading for heading in rows[0]},
         *({key: visible(cell) for key, cell in row.items()} for row in rows),
     ]
-    widths = {heading: max(width(row[heading]) for row in rows) for heading in rows[0]}
+    *padded, last = rows[0]
+    widths = {heading: max(width(row[heading]) for row in rows) for heading in (rows[0] if columns else padded)}
     if columns:
         widths = _share_out(widths, columns)
     lines = []
     for row in rows:
         cells = {heading: fit(row[heading], most, tail=_TAILS.get(heading, 0)) for heading, most in widths.items()}
+        cells |= {} if columns else {last: row[last]}
         if colour and (code := _COLOURS.get(row["STATUS"].partition(" ")[0].rstrip("*!"))):
             cells["STATUS"] = f"\x1b[{code}m{cells['STATUS']}\x1b[m"
         line = (" " * _GAP).join(cells.values()).rstrip()
