@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dpty.errors import DptyError
 from dpty.store import events
 from dpty.store.config import Config
+from dpty.timestamps import timestamp
 from dpty.values import Frozen
 
 TYPE_CHECKING = False
@@ -127,7 +128,7 @@ class _Lookout:
         for host, ahead, rows in [*(self._board.answering() if self._board else ()), here]:
             if host not in self._met:
                 self._met.add(host)
-                began = events.timestamp(self._began + ahead)
+                began = timestamp(self._began + ahead)
                 self._news.pass_over(row for row in rows if _latest_change(row) < began)
             found |= {row.info.id: row for row in rows if row.info.attention}
         return found
