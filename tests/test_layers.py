@@ -19,8 +19,8 @@ MAY_IMPORT = {
     "cli": {"console", "remote", "api", "store", *BELOW_STORE},
     "hook": {"api", "store", *BELOW_STORE},
     "console": {"remote", "api", "store", *BELOW_STORE},
-    "api": {"remote", "store", *BELOW_STORE},  # it calls out through `remote`, whose far side calls it
-    "remote": {"api", "store", *BELOW_STORE},
+    "api": {"remote", "store", *BELOW_STORE},
+    "remote": {"store", *BELOW_STORE},
     "keeper": {"store", *BELOW_STORE},
     "store": BELOW_STORE,
     "agents": {"system", *BASE},

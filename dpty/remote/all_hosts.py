@@ -1,3 +1,0 @@
-"""Moved."""
-
-from dpty.api.hosts.all_hosts import AllHosts as AllHosts

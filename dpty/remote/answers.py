@@ -1,3 +1,0 @@
-"""Moved."""
-
-from dpty.api.hosts.answers import answer as answer
