@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shutil
 import subprocess
 import time
 
@@ -139,6 +141,24 @@ def test_ask_and_mcp_work_on_a_host_and_outlast_an_outage(dpty, box):
         box.relay.cut()
         assert "heard:three" in json.dumps(tools("ask", session="agent", text="three"))
     assert dpty("transcript", "box:agent").count("heard:three") == 1
+    until(lambda: not jobs(box))
+
+
+def test_a_csh_login_finds_dpty_and_gives_programs_its_path(dpty):
+    require(shell := shutil.which("tcsh"), "tcsh")
+    far = f'exec env PATH=/usr/bin:/bin SHELL={shell} {shell} -c "$last"'
+    dpty.script("ssh", f'#!/bin/sh\n[ "$1" = -O ] && exit 1\nfor last; do :; done\n{far}')
+    (tools := dpty.home / "tools").mkdir()
+    (tools / "dpty").symlink_to(DPTY)
+    (dpty.home / ".login").write_text("echo Welcome\nsetenv PATH ${HOME}/tools:${PATH}\nsetenv KEY secret\n")
+    session = dpty("-H", "box", "new", "sh", "-c", "echo key=$KEY!").strip()
+    dpty.wait(session, "key=secret!")
+
+
+def test_a_hosts_advice_is_for_that_host(dpty, box):
+    box.dpty("wait", box.dpty.new("true", options=["-n", "main"]))
+    for words in (["send", "box:main", "hi"], ["-H", "box", "send", "main", "hi"]):
+        assert re.fullmatch("dpty: box: .* dpty -H box resume.*", dpty.error(*words))
     until(lambda: not jobs(box))
 
 

@@ -212,7 +212,7 @@ def _choose(client: Client, how: Switch) -> tuple[state.SessionFiles, Switch]:
 
 
 def _failure(error: Exception) -> wire.Ended:
-    refusal = Refusal.of(error if isinstance(error, DptyError) else DptyError(f"{error!r:.200}; see dpty doctor there"))
+    refusal = Refusal.of(error if isinstance(error, DptyError) else DptyError(f"{error!r:.200}; see dpty doctor"))
     return wire.Ended(status=1, message=refusal.message, error=refusal.error)
 
 

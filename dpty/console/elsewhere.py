@@ -51,7 +51,7 @@ def run(host: str, words: Sequence[str], references: Mapping[str, str | None] | 
         "colour": wants_colour(),
     }
     stdout = partial(write) if "--raw" in flags and name == "logs" else _writer(1)
-    writers = {stream.OUTPUT: stdout, stream.ERRORS: _writer(2)}
+    writers = {stream.OUTPUT: stdout, stream.ERRORS: _writer(2) if name == "attach" else _complainer(host)}
     try:
         job = Job(
             route(host),
@@ -139,6 +139,18 @@ def _writer(fd: int) -> Callable[[bytes], None]:
         return partial(write, fd=fd)
     text = Harmless()
     return lambda data: write(text.feed(data), fd)
+
+
+def _complainer(host: str) -> Callable[[bytes], None]:
+    """An attach to a pipe session has no use for this, since its errors are the program's."""
+    show = _writer(2)
+
+    def reword(found: re.Match[bytes]) -> bytes:
+        from dpty.remote import advice
+
+        return os.fsencode(f"dpty: {advice.from_host(host, os.fsdecode(found[1]))}")
+
+    return lambda data: show(re.sub(rb"(?m)^dpty: (.*)", reword, data) if data else data)
 
 
 class Harmless:

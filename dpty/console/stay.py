@@ -14,7 +14,7 @@ import time
 import zlib
 from collections.abc import Iterator
 
-from dpty import errors
+from dpty import errors, limits
 from dpty.console.alerts import watching
 from dpty.console.attach import Outcome, label
 from dpty.console.loan import reset
@@ -22,7 +22,7 @@ from dpty.console.output import write
 from dpty.errors import HostRefused
 from dpty.messages import Farewell, Switch
 from dpty.protocol import ProtocolError
-from dpty.remote import wire
+from dpty.remote import advice, wire
 from dpty.remote.dialer import Call, Redialer
 from dpty.screen import detach_key
 from dpty.screen.notice import Notice
@@ -292,7 +292,7 @@ class Stay:
         name = label(self._host, self.found.name if self.found else self._how.to or "")
         ended = self._ended or wire.Ended(message=f"detached from {name}; dpty attach {name} returns to it")
         if ended.error:
-            raise errors.by_name(ended.error)(f"{self._host}: {ended.message}")
+            raise errors.by_name(ended.error)(advice.from_host(self._host, ended.message[: limits.TEXT_CHARACTERS]))
         try:
             farewell = build(Farewell, ended.farewell or {"end": "detached"})
             build(Switch, farewell.switch or {})
@@ -301,7 +301,9 @@ class Stay:
         if self._wants_picker and farewell.end == "detached":
             farewell = replace(farewell, end="switched", switch=vars(Switch()))
         status = 128 + self._signal if self._signal else ended.status
-        return Outcome(farewell=farewell, signal=self._signal, status=status, message=ended.message)
+        return Outcome(
+            farewell=farewell, signal=self._signal, status=status, message=ended.message[: limits.TEXT_CHARACTERS]
+        )
 
 
 class _Alerts:

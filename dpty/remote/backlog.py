@@ -13,6 +13,7 @@ from collections import deque
 from dpty.limits import MIB
 from dpty.remote import wire
 from dpty.screen.queries import QueryFilter
+from dpty.screen.stand_ins import whole_characters
 
 _LEAST_WINDOW, _FIRST_WINDOW, _MOST_WINDOW = 4096, 16 * 1024, 2 * MIB
 # More than this would only wait in ssh, which copies all that it holds whenever its buffer grows.
@@ -23,7 +24,6 @@ _WORTH_PACKING_BYTES = 512
 _LONGEST_HELD_BYTES = 2048
 HOLD_SECONDS = 0.02  # for the rest of a sequence or character
 _UNFINISHED_SEQUENCE = re.compile(rb"\x1b(?:\[[0-?]*[ -/]*|[]P_^X][^\a\x1b]*\x1b?|[ -/]*)\Z")
-_UNFINISHED_CHARACTER = re.compile(rb"(?:[\xc2-\xf4]|[\xe0-\xf4][\x80-\xbf]|[\xf0-\xf4][\x80-\xbf]{2})\Z")
 _STRING_OR_BELL = re.compile(rb"\x1b[]P_^X][^\a\x1b]*(?:\a|\x1b\\|\Z)|\a")
 _DRAWS = re.compile(rb"\x1b\](?:[0-2478]|1[012]|1[01]\d|133)(?!\d)")  # titles, colours, links and prompts
 _REST_OF_STRING = re.compile(rb"\A[^\a\x1b]*(?:\a|\x1b\\)?")
@@ -95,8 +95,7 @@ def whole_length(data: bytes) -> int:
     start = max(0, len(data) - _LONGEST_HELD_BYTES)
     last = data.rfind(b"\x1b", start, len(data) - 1)  # not the very last byte, which may begin a string's terminator
     unfinished = _UNFINISHED_SEQUENCE.search(data, last if last >= 0 else len(data) - 1)
-    unfinished = unfinished or _UNFINISHED_CHARACTER.search(data, max(0, len(data) - 3))
-    return unfinished.start() if unfinished else len(data)
+    return unfinished.start() if unfinished else len(data) - len(whole_characters(data[-3:])[1])
 
 
 def only_drawing(late: bytes, *, is_in_string: bool) -> bytes:

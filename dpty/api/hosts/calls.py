@@ -15,7 +15,7 @@ import dpty
 from dpty import checks, errors, limits, protocol
 from dpty.api.hosts import codec
 from dpty.errors import DptyError, HostRefused, InvalidInput
-from dpty.remote import stream
+from dpty.remote import advice, stream
 from dpty.remote.job import Cancelled, Job, Route
 
 _LASTING = ("wait", "ask", "run")
@@ -109,7 +109,7 @@ def _error(host: str, name: str, text: str) -> Exception:
 
         return failures.too_old(host)
     kind = {"OSError": OSError, "TypeError": TypeError}.get(name) or errors.by_name(name)
-    return kind(f"{host}: {checks.visible(text[: limits.TEXT_CHARACTERS])}")
+    return kind(advice.from_host(host, checks.visible(text[: limits.TEXT_CHARACTERS])))
 
 
 def _senseless(host: str, why: str) -> HostRefused:

@@ -205,7 +205,7 @@ class Picker:
 
     def _answer(self, *, allow: bool) -> None:
         review = self._view.review
-        if review and not review.unread:
+        if review and not review.unread and not (allow and review.request.host and review.request.needs_attach):
             self._view.review = None
             client = self._machines.client(review.request.host)
             answer, verdict = (client.approve, "Approved") if allow else (client.deny, "Denied")
