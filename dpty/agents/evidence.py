@@ -68,12 +68,6 @@ def is_soon_after_enter(context: Context) -> bool:
     return follows_enter(time.time(), context)
 
 
-def unix_time(timestamp: str) -> float:
-    from datetime import datetime  # 0.4 MB, which only the keepers of two agents need
-
-    return datetime.fromisoformat(timestamp).timestamp()
-
-
 def is_since_enter(when: float, context: Context) -> bool:
     return when > context.submitted_at - _FILE_CLOCK_SLACK
 
