@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dpty import checks, limits, messages
 from dpty.errors import StorageError
-from dpty.keeper.life import Event, Life
+from dpty.keeper.life import Life
 from dpty.keeper.watch.requests import ALLOW, DENY
 from dpty.messages import Done
 from dpty.system.processes import Process
@@ -90,7 +90,7 @@ class Commands:
             case messages.Stop():
                 self._supervisor.stop(checks.check_seconds(request.timeout), peer.pid)
             case messages.Release():
-                self._life.handle(Event.RELEASE)
+                self._supervisor.release()
             case messages.Reload():
                 await self._succession.reload(peer, request)
             case messages.Hibernate():

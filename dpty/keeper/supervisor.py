@@ -77,6 +77,7 @@ class Supervisor:
         self._program = Program.last_of(ledger.files)  # it may have outlived its holder
         self._plan: relaunch.Plan
         self._launch_error: DptyError | None = None
+        self._is_released = False
         self._ending: Termination | None = None
         self._collecting = Turns(loop)
 
@@ -103,6 +104,10 @@ class Supervisor:
         if self._ending and self._life.phase is Phase.STOPPING:
             self._ending.timeout = course.stop_seconds
         self._life.handle(Event.STOP)
+
+    def release(self) -> None:
+        self._is_released = True  # by a command that holds the session's lock, and will see to its folder
+        self._life.handle(Event.RELEASE)
 
     async def perform(self, actions: tuple[Action, ...], ticket: int) -> None:
         outcome = Event.DONE
@@ -270,7 +275,7 @@ class Supervisor:
         await self._ledger.saved()
         await self._server.flushed()  # terminals and followers that are still reading get the last of the output
         ledger = self._ledger
-        if ledger.record.rm and self._life.verdict == "exited" and self.course.exit_code == 0:
+        if ledger.record.rm and not self._is_released and self._life.verdict == "exited" and self.course.exit_code == 0:
             await ledger.attempt("rm", "cannot forget the session", lambda: removal.delete_unless_wanted(ledger.files))
 
     async def _do_report_refusal(self) -> None:
