@@ -157,13 +157,15 @@ def test_bash_without_ps0_is_followed_by_a_trap(dpty):
         dpty,
         "bash4",
         "__dpty_version=302; trap 'count=$((count + 1))' DEBUG; HISTCONTROL=ignorespace\n"
-        + """__dpty_once='{ __dpty_install "$(trap -p DEBUG)"; } &>/dev/null\'""",
+        + "__dpty_once=$__dpty_with_traps",
     )
     assert shell.run("echo 'a\tb!'\n(exit 3)", status=3) == "a\tb!\n"
     for line in ("", " echo secret", "echo one | cat"):
         shell.type(line)
     assert shell.run("count=0; :; :; echo $count") == "3\n"
     assert shell.commands()[:2] == ["echo 'a\tb!'\n(exit 3)", "echo one | cat"]
+    (dpty.project / "rc").write_text("PROMPT_COMMAND=:; false")
+    shell.run(". ./rc", status=1)
     dpty("send", shell.id, "--no-enter", "echo half")
     assert "nothing was run" in dpty.error("run", shell.id, "true", status=125)
 

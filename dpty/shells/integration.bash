@@ -6,7 +6,10 @@ __dpty_more=0 __dpty_next=0 __dpty_armed=0 __dpty_before= __dpty_none=()
 __dpty_version=$((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1]))
 # Each hook runs with its output discarded, which hides it from `set -x`, DEBUG traps that print, and bash-preexec.
 __dpty_once='{ __dpty_install; } &>/dev/null'
-((__dpty_version >= 404)) || __dpty_once='{ __dpty_install "$(trap -p DEBUG)"; } &>/dev/null'
+# Not in the function, where traps are hidden, and where one for RETURN would fire at once.
+__dpty_with_traps='{ [[ $(trap -p RETURN) ]] || trap "$__dpty_sourced" RETURN; __dpty_install "$(trap -p DEBUG)"; } &>/dev/null'
+__dpty_sourced='{ __dpty_keep_hook "$_"; } &>/dev/null'
+((__dpty_version >= 404)) || __dpty_once=$__dpty_with_traps
 
 __dpty_say() {
     local text=${2-}
@@ -57,9 +60,14 @@ __dpty_start() {
     __dpty_say "start;$1;$2;$how" "$entry"
 }
 
+# Before 4.4 there is no key to press, so this follows each file that is sourced, and precedes each command.
+__dpty_keep_hook() {
+    [[ ${PROMPT_COMMAND-} == *__dpty_prompt* ]] || __dpty_hook
+}
+
 # Before 4.4 there is no PS0.
 __dpty_debug() {
-    [[ ${PROMPT_COMMAND-} == *__dpty_prompt* ]] || __dpty_hook  # which serves from the next prompt on
+    __dpty_keep_hook
     if ((__dpty_armed)) && [[ -z ${COMP_LINE-}${READLINE_POINT-} ]]; then
         __dpty_armed=0
         [[ $BASH_COMMAND == __dpty_prompt* ]] || __dpty_start 0 0 >/dev/tty
