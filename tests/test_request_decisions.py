@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from dpty.agents import AGENTS, line_protocols
+from dpty.agents import AGENTS, line_protocols, summaries
 from dpty.agents.base import Agent, Dialog
 from dpty.errors import Conflict, InvalidInput, NotFound
 from dpty.keeper.watch import requests
@@ -116,7 +116,7 @@ def test_a_summary_shows_each_argument_that_matters():
     arguments = {"command": "rm\nx", "description": "Tidy", "dangerouslyDisableSandbox": True}
     payload = {"hook_event_name": "PermissionRequest", "tool_name": "Bash", "tool_input": arguments}
     assert AGENTS["claude"].hook_request(payload) == 'Bash {"dangerouslyDisableSandbox": true}: rm\nx'
-    assert '"-rf"' in line_protocols.describe_tool("mcp__run", {"command": "rm", "args": ["-rf"]})
+    assert '"-rf"' in summaries.describe_tool("mcp__run", {"command": "rm", "args": ["-rf"]})
 
 
 def test_an_acp_request_is_described_from_the_call_that_it_names():

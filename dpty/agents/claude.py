@@ -14,7 +14,7 @@ import shlex
 from dpty.agents.base import Agent, Context, Dialog, Launch, Observation, Storage, dialog_text
 from dpty.agents.evidence import modified, read_json, recent_records
 from dpty.agents.grammar import Grammar
-from dpty.agents.line_protocols import describe_tool
+from dpty.agents.summaries import describe_tool
 from dpty.system.processes import Process
 
 TYPE_CHECKING = False

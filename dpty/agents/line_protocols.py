@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 
+from dpty.agents.summaries import describe, describe_tool
 from dpty.values import Value
 
 TYPE_CHECKING = False
@@ -25,7 +26,6 @@ _INTERNAL_ERROR = -32603
 _COMMAND, _FILE_CHANGE = "item/commandExecution/requestApproval", "item/fileChange/requestApproval"
 _ELICITATION, _QUESTIONS = "mcpServer/elicitation/request", "item/tool/requestUserInput"
 # Parts of a request that make no difference to what a yes allows.
-_REMARKS = ("description", "timeout")
 _CODEX_REMARKS = (
     *("threadId", "turnId", "itemId", "approvalId", "startedAtMs", "reason", "commandActions", "availableDecisions"),
     *("proposedExecpolicyAmendment", "proposedNetworkPolicyAmendments"),
@@ -94,7 +94,7 @@ def request_in(message: dict[str, Any], subjects: dict[str, dict[str, Any]] | No
         summary, allow = describe_tool(call.get("title"), details), _acp_choice(message, "allow_once")
     elif method == _FILE_CHANGE:
         changes = subjects.get(_key(params.get("itemId")), {}).get("changes")
-        summary = _describe("fileChange", changes or "codex did not say which files", _codex_details(params))
+        summary = describe("fileChange", changes or "codex did not say which files", _codex_details(params))
         allow = _rpc(message, result={"decision": "accept"}) if changes else None
     elif method == _COMMAND:
         summary = describe_tool("commandExecution", _codex_details(params))
@@ -156,20 +156,6 @@ def starts_turn(message: dict[str, Any]) -> bool:
 def ends_turn(message: dict[str, Any]) -> bool:
     is_acp_end = "stopReason" in _table(message.get("result"))
     return is_acp_end or message.get("type") == "result" or message.get("method") == "turn/completed"
-
-
-def describe_tool(name: object, arguments: object) -> str:
-    """All that the call would do. A command keeps its line breaks, and comes last, so it can imitate no argument."""
-    fields = _table(arguments)
-    if isinstance(command := fields.get("command"), str):
-        rest = {key: value for key, value in fields.items() if key not in ("command", *_REMARKS)}
-        return _describe(name, command, rest)
-    return _describe(name, json.dumps(arguments, ensure_ascii=False) if arguments else "", {})
-
-
-def _describe(name: object, detail: str, rest: dict[str, Any]) -> str:
-    heading = f"{name or 'tool'} {json.dumps(rest, ensure_ascii=False)}" if rest else str(name or "tool")
-    return f"{heading}: {detail}" if detail and detail != heading else heading
 
 
 def _describe_changes(changes: object) -> str:
