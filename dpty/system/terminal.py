@@ -123,6 +123,16 @@ def set_erasing(fd: int, key: int | None) -> None:
     termios.tcsetattr(fd, termios.TCSANOW, found)
 
 
+def read(fd: int) -> bytes | None:
+    """None if there is nothing yet, and empty once the terminal has gone."""
+    try:
+        return os.read(fd, 65536)
+    except BlockingIOError:
+        return None
+    except OSError:
+        return b""
+
+
 def is_cooked(fd: int) -> bool:
     return bool(termios.tcgetattr(fd)[_LOCAL] & termios.ICANON)
 
