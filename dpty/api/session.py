@@ -198,9 +198,7 @@ class Session:
         """
         from dpty.api import asking
 
-        reply = asking.ask(self._files, text, timeout, self.send, on_waiting)
-        self.mark_seen()
-        return reply
+        return asking.ask(self._files, text, timeout, self.send, on_waiting)
 
     def transcript(self) -> Iterator[Message]:
         """Oldest first, whether the agent runs or not."""
