@@ -9,6 +9,7 @@ from wcwidth import wcswidth
 from dpty import Client
 from dpty.console import cells
 from dpty.store import events, origin, state
+from dpty.store.event_readers import Cursor
 from dpty.store.state import SessionFiles
 from dpty.system.folder import Folder
 from tests.support.driver import python, until
@@ -33,7 +34,7 @@ def test_a_dialog_that_is_no_request_is_no_dead_end(dpty):
 
 def test_events_are_read_once_each_through_rotations(tmp_path, monkeypatch):
     monkeypatch.setattr(events, "_FILE_BYTES", 300)
-    files, cursor, found = SessionFiles(str(tmp_path), "id", Folder(str(tmp_path))), events.Cursor(), []
+    files, cursor, found = SessionFiles(str(tmp_path), "id", Folder(str(tmp_path))), Cursor(), []
     for number in range(60):
         events.append(files, "start", str(number))
         if number % 3 == 0 or number == 59:

@@ -17,6 +17,7 @@ WITHOUT_SHORTCUTS = f"from dpty.console import shortcuts; shortcuts.take = lambd
         ["status", "status --json"],
         ["ls -q", "ls --json", "ls -q --json"],
         ["screen it", "screen it --ansi", "screen it --scrollback", "screen it --scrollback --ansi", "screen other"],
+        ["logs it", "logs other"],
         ["send it some words", "send other words"],
     ],
     ids=lambda lines: lines[0],

@@ -14,7 +14,8 @@ from dpty.api.deadline import Deadline
 from dpty.api.results import Chunk, Frame
 from dpty.messages import Doing, Farewell, Follow, Following
 from dpty.protocol import LineSplitter
-from dpty.store import events, journal, readers
+from dpty.store import journal, readers
+from dpty.store.event_readers import Listener
 from dpty.store.journal import Entry
 from dpty.store.state import STATUS, SessionFiles
 
@@ -50,7 +51,7 @@ def await_restart(files: SessionFiles, timeout: float | None) -> None:
         Deadline(timeout).flock(holder.fd, fcntl.LOCK_SH)
 
 
-def _rings(bell: events.Listener, timeout: float | None) -> bool:
+def _rings(bell: Listener, timeout: float | None) -> bool:
     poller = select.poll()
     poller.register(bell.fd, select.POLLIN)
     return bool(poller.poll(None if timeout is None else min(max(0, timeout) * 1000, 2**31 - 1)))
@@ -108,7 +109,7 @@ class Feed:
         self.farewell: Farewell | None = None
         self.was_cut_off = False  # its keeper went without a farewell, and another may be taking over
         self._is_between_keepers = not connection
-        self._bell: events.Listener | None = None  # while it hibernates
+        self._bell: Listener | None = None  # while it hibernates
         self._stop: Farewell | None = None  # not passed on until it is known not to be half of a restart
         if not connection:
             self._stand_by()
@@ -195,7 +196,7 @@ class Feed:
         """Whatever wakes, stops or forgets a session rings the bell."""
         self._note("idle")
         if not self._bell:
-            self._bell = events.Listener(self._files.home)
+            self._bell = Listener(self._files.home)
             os.write(self._bell.fd, b".")  # it may have been woken already
 
     def _rejoin(self, timeout: float | None) -> Iterator[Entry]:

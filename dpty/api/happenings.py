@@ -6,16 +6,15 @@ from collections.abc import Iterator
 
 from dpty.errors import NotFound, StorageError
 from dpty.store import events, state, visit
+from dpty.store.event_readers import Cursor, Listener
 
 
 def stream(home: str, only: str | None, *, follow: bool) -> Iterator[events.Event]:
-    listener = events.Listener(home) if follow else None
-    cursors: dict[str, events.Cursor] = {}
+    listener = Listener(home) if follow else None
+    cursors: dict[str, Cursor] = {}
     try:
         while True:
-            cursors = {
-                each: cursors.get(each) or events.Cursor() for each in ([only] if only else state.session_ids(home))
-            }
+            cursors = {each: cursors.get(each) or Cursor() for each in ([only] if only else state.session_ids(home))}
             batch = []
             for session_id, cursor in cursors.items():
                 try:

@@ -6,12 +6,12 @@ import contextlib
 import os
 import shlex
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 
 from dpty import agents, limits, messages
 from dpty.api import defaults, preflight, stopping
 from dpty.api.connection import Gone, ask_to_reload, connect, connect_to_running
-from dpty.api.launcher import KeeperDied, Launcher, Nursery, order_for
+from dpty.api.launcher import KeeperDied, Launcher, Nursery, order_for, shared_nursery
 from dpty.errors import Conflict, Ended, LaunchFailed, StorageError
 from dpty.store import claim, config, events, login, state, visit
 from dpty.store.record import Record, Status
@@ -27,6 +27,17 @@ _REASONS = {
     "hibernating": "woken from hibernation",
 }
 Environments = dict[str, dict[str, str]]  # by the name of the file that holds each
+
+
+@contextlib.contextmanager
+def nursery_for(sessions: Sized) -> Iterator[Nursery | None]:
+    """Several keepers are forked from one process, which loads their code once."""
+    nursery = shared_nursery() if len(sessions) > 1 else None
+    try:
+        yield nursery
+    finally:
+        if nursery:
+            nursery.close()
 
 
 def resume(
@@ -73,7 +84,9 @@ def resume(
     return True
 
 
-def restart(files: SessionFiles, timeout: float, *, everything: bool) -> list[stopping.Leftover]:
+def restart(
+    files: SessionFiles, timeout: float, *, everything: bool, nursery: Nursery | None = None
+) -> list[stopping.Leftover]:
     leftovers = []
 
     def stop() -> None:
@@ -83,7 +96,9 @@ def restart(files: SessionFiles, timeout: float, *, everything: bool) -> list[st
     with files.lock():
         stopping.refuse_if_elsewhere(files)
         login.publish(files.folder, dict(os.environ))
-        _run_again(files, "restarted by dpty restart", stop, argv=[], directory=None, extra={}, size=None)
+        _run_again(
+            files, "restarted by dpty restart", stop, argv=[], directory=None, extra={}, size=None, nursery=nursery
+        )
     return leftovers
 
 

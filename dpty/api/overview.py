@@ -12,7 +12,8 @@ from dpty.api.feed import segments
 from dpty.api.results import Request, SessionInfo, describe
 from dpty.api.text import read_screen
 from dpty.errors import DptyError, NotFound
-from dpty.store import attention, events, state
+from dpty.store import attention, state
+from dpty.store.event_readers import Listener
 from dpty.store.record import Status
 from dpty.values import Value
 
@@ -53,7 +54,7 @@ def changes(home: str) -> Generator[Changes, None, None]:
     with contextlib.ExitStack() as stack:
         listener = None
         with contextlib.suppress(DptyError, OSError):  # on a full disk, the timer alone must do
-            listener = stack.enter_context(contextlib.closing(events.Listener(home)))
+            listener = stack.enter_context(contextlib.closing(Listener(home)))
         while True:
             before, known = known, {row.info.id: row for row in rows(home)}
             changed = [row for key, row in known.items() if before.get(key) != row]

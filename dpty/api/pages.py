@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from dpty.api.feed import segments, stored, stored_end
+from dpty.api.feed import segments, stored
 from dpty.api.text import Manner, render
 from dpty.store.state import SessionFiles
 from dpty.values import Value
@@ -17,9 +17,6 @@ class Page(Value):
     end: int  # where the next one starts
     has_more: bool
     dropped: int  # bytes before it that the journal no longer holds
-
-
-place_now = stored_end
 
 
 def page(files: SessionFiles, start: int | None, most: int) -> Page:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
 from dpty.api import defaults, history, lifecycle
-from dpty.api.launcher import Nursery, shared_nursery
+from dpty.api.launcher import Nursery
 from dpty.api.results import SessionInfo, describe
 from dpty.errors import DptyError, NotFound
 from dpty.store import config
@@ -46,14 +46,9 @@ def reason_to_skip(files: SessionFiles, settings: config.Config) -> str | None:
 
 
 def _bring_back_each(home: str, lost: list[SessionInfo], settings: config.Config) -> Iterator[Outcome]:
-    nursery = shared_nursery() if len(lost) > 1 else None
-    try:
-        with ThreadPoolExecutor(_AT_ONCE) as pool:
-            for done in as_completed([pool.submit(_bring_back, home, info, settings, nursery) for info in lost]):
-                yield done.result()
-    finally:
-        if nursery:
-            nursery.close()
+    with lifecycle.nursery_for(lost) as nursery, ThreadPoolExecutor(_AT_ONCE) as pool:
+        for done in as_completed([pool.submit(_bring_back, home, info, settings, nursery) for info in lost]):
+            yield done.result()
 
 
 def _bring_back(home: str, info: SessionInfo, settings: config.Config, nursery: Nursery | None) -> Outcome:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import select
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from importlib import import_module
 from typing import Any
@@ -102,7 +102,19 @@ def as_they_hold(sessions: Sequence[Session], *, needs_all: bool, **condition: A
 def _outcomes(
     sessions: list[Session], condition: dict[str, Any]
 ) -> Generator[tuple[Session, int | DptyError], None, None]:
-    poller, waiting = select.poll(), {}
+    poller = select.poll()
+    waiting: dict[int, tuple[Session, Child | _FarWaiter]] = {}
+
+    def ready(timeout: int | None) -> Iterator[tuple[Session, int | DptyError]]:
+        for fd, _ in poller.poll(timeout):
+            poller.unregister(fd)
+            each, child = waiting.pop(fd)
+            try:
+                result = child.result()
+            except Died:
+                raise StorageError("a process of this wait was killed; try again") from None
+            yield each, result if isinstance(result, int) else errors.by_name(result[0])(result[1])
+
     if condition["regex"] is not None:
         import_module("dpty.api.renderer")  # once, and not in each child
     with ExitStack() as cleanup:
@@ -112,12 +124,6 @@ def _outcomes(
             child.begin("wait", condition)
             poller.register(child, select.POLLIN)
             waiting[child.fileno()] = each, child
+            yield from ready(0)  # the first to hold may make it needless to start the rest
         while waiting:
-            for fd, _ in poller.poll():
-                poller.unregister(fd)
-                each, child = waiting.pop(fd)
-                try:
-                    result = child.result()
-                except Died:
-                    raise StorageError("a process of this wait was killed; try again") from None
-                yield each, result if isinstance(result, int) else errors.by_name(result[0])(result[1])
+            yield from ready(None)

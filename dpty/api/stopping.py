@@ -87,14 +87,15 @@ def _anchor(status: Status) -> int | None:
 
 def clear_up(files: SessionFiles, timeout: float, *, everything: bool) -> list[Leftover]:
     """Once the keeper has gone: end what outlived it, and return what is left running."""
+    from dpty.store.offspring import offspring
     from dpty.store.program import Program
     from dpty.system.termination import Termination
 
     program = Program.last_of(files)
-    Termination(program.offspring if everything else program.remains, timeout).finish()
+    Termination((lambda: offspring(program)) if everything else program.remains, timeout).finish()
     deadline = time.monotonic() + _HANG_UP_SECONDS
     while True:
-        left = {each.pid: each for each in program.offspring() if each.pid != os.getpid() and each.identity()}
+        left = {each.pid: each for each in offspring(program) if each.pid != os.getpid() and each.identity()}
         if time.monotonic() > deadline or not any(each.session() == program.pid for each in left.values()):
             return [Leftover(pid=pid, name=_name(each)) for pid, each in left.items() if each.parent() not in left]
         time.sleep(0.02)

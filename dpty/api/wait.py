@@ -15,7 +15,7 @@ from dpty.api.matching import FOUND, FOUND_AT_EDGE, MISSING, Search
 from dpty.api.text import read_screen
 from dpty.errors import DptyError, Ended, InvalidInput, TimedOut
 from dpty.messages import Follow
-from dpty.store import events
+from dpty.store.event_readers import Cursor
 from dpty.store.journal import Entry
 from dpty.store.state import SessionFiles
 from dpty.system.child import Child, Died
@@ -79,7 +79,7 @@ def _refuse_cut_turn(files: SessionFiles, feed: Feed) -> None:
 
 def _has_ended_since_busy(files: SessionFiles) -> bool:
     """Covers what asks for nobody's attention, such as `dpty restart`."""
-    for event in reversed(events.Cursor().read(files)):
+    for event in reversed(Cursor().read(files)):
         if event.details.get("activity") in BUSY:
             break
         if event.event in ("exit", "restart", "resume", "hibernating"):

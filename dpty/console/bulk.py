@@ -7,11 +7,13 @@ import signal
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
+from dpty import checks
 from dpty.api import catalogue
 from dpty.api.client import Client
 from dpty.api.session import Session
 from dpty.console.output import complain, say
 from dpty.errors import DptyError, NotFound
+from dpty.store.state import SessionFiles
 
 if TYPE_CHECKING:
     from dpty.api.stopping import Leftover
@@ -37,19 +39,29 @@ def stop_all(labels: dict[str, str], timeout: float, everything: bool) -> int:
 
 
 def restart(references: Sequence[str], timeout: float, everything: bool) -> int:
+    from dpty.api import lifecycle
+
     def restart_one(session: Session) -> None:
-        _tell_leftovers(session, session.restart(timeout, everything=everything))
+        files, seconds = SessionFiles(session.home, session.id), checks.check_seconds(timeout)
+        _tell_leftovers(session, lifecycle.restart(files, seconds, everything=everything, nursery=nursery))
         _tell_notice(session)
 
-    return for_each(references, restart_one)
+    _outlive_terminal()
+    with lifecycle.nursery_for(references) as nursery:
+        return for_each(references, restart_one)
 
 
 def resume(references: Sequence[str], command: list[str], cwd: str | None, env: dict[str, str]) -> int:
+    from dpty.api import lifecycle
+
     def resume_one(session: Session) -> None:
-        if session.resume(command, cwd=cwd, env=env):
+        if lifecycle.resume(SessionFiles(session.home, session.id), command=command, cwd=cwd, env=env, nursery=nursery):
             _tell_notice(session)
 
-    return for_each(references, resume_one, if_unknown="; a new command goes after --" if len(references) > 1 else "")
+    hint = "; a new command goes after --" if len(references) > 1 else ""
+    _outlive_terminal()
+    with lifecycle.nursery_for(references) as nursery:
+        return for_each(references, resume_one, if_unknown=hint)
 
 
 def resume_all(keep_trying: float) -> int:

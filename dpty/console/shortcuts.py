@@ -39,6 +39,13 @@ def take(words: list[str]) -> int | None:
             from dpty.api.client import Client
 
             write(Client().get(reference).screen(scrollback="--scrollback" in flags, ansi="--ansi" in flags))
+        case ["logs", reference] if not reference.startswith("-"):
+            from dpty.api.client import Client
+            from dpty.console import logs
+
+            gc.enable()
+            session = Client().get(reference)
+            logs.write(state.SessionFiles(session.home, session.id))
         case ["attach" | "a", reference] if not reference.startswith("-"):
             _prepare(words)
             from dpty.api.client import Client

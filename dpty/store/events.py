@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
     from dpty.store.state import SessionFiles
 
-_CURRENT, _OLDER, _LISTENERS = "events.jsonl", "events.old.jsonl", "listeners"
+CURRENT, OLDER, LISTENERS = "events.jsonl", "events.old.jsonl", "listeners"
 _FILE_BYTES = 1024 * 1024
 
 
@@ -48,16 +48,16 @@ def line(session_id: str, event: str, reason: str, details: dict[str, object], a
 
 def write(files: SessionFiles, line: bytes, *, may_rotate: bool = True) -> None:
     """Anyone may append. Only the keeper may rotate or, when there is none, the holder of the session's lock."""
-    facts = files.folder.stat(_CURRENT)
+    facts = files.folder.stat(CURRENT)
     if may_rotate and facts and facts.st_size > _FILE_BYTES:
-        files.folder.rename(_CURRENT, _OLDER)
-    files.folder.write(_CURRENT, line, os.O_APPEND)
+        files.folder.rename(CURRENT, OLDER)
+    files.folder.write(CURRENT, line, os.O_APPEND)
     ring(files.home)
 
 
 def ring(home: str) -> None:
     try:
-        listeners = Folder(home).child(_LISTENERS)
+        listeners = Folder(home).child(LISTENERS)
     except FileNotFoundError:
         return
     for name in listeners.names():
@@ -70,52 +70,9 @@ def ring(home: str) -> None:
                 listeners.remove(name)
 
 
-class Cursor:
-    """Reads one session's events, each once."""
-
-    def __init__(self) -> None:
-        self._inode, self._offset = -1, 0
-
-    def read(self, files: SessionFiles, host: str | None = None) -> list[Event]:
-        logs: dict[int, int] = {}  # descriptors by inode, newest first, so that a rotation just now hides nothing
-        try:
-            for name in (_CURRENT, _OLDER):
-                try:
-                    fd = files.folder.open(name)
-                except FileNotFoundError:
-                    continue
-                if logs.setdefault(inode := os.fstat(fd).st_ino, fd) != fd:
-                    os.close(fd)
-                if inode == self._inode:
-                    break
-            lines = [line for inode, fd in reversed(logs.items()) for line in self._new_lines(inode, fd)]
-        finally:
-            for fd in logs.values():
-                os.close(fd)
-        name = files.name() if lines else ""
-        return [event for line in lines if (event := _parse(line, name, host))]
-
-    def _new_lines(self, inode: int, fd: int) -> list[bytes]:
-        if inode != self._inode:
-            self._inode, self._offset = inode, 0
-        unread = os.pread(fd, max(0, os.fstat(fd).st_size - self._offset), self._offset)
-        self._offset += (whole := unread.rfind(b"\n") + 1)
-        return unread[:whole].splitlines()
-
-
-def _parse(line: bytes, name: str, host: str | None) -> Event | None:
-    try:
-        # A line that a crash tore has the next one joined on.
-        details = json.loads(line[line.rfind(b'{"time": ') :])
-        common = {key: details.pop(key) for key in ("time", "session", "event", "reason")}
-        return Event(**common, name=name, details=details, host=host)
-    except (ValueError, TypeError, KeyError, AttributeError):
-        return None
-
-
 class Listener:
     def __init__(self, home: str) -> None:
-        self._folder = Folder(home, create=True).child(_LISTENERS, create=True)
+        self._folder = Folder(home, create=True).child(LISTENERS, create=True)
         self._name = os.urandom(8).hex()
         os.mkfifo(os.path.join(self._folder.path, f".{self._name}"), 0o600)
         self.fd = self._folder.open(f".{self._name}", os.O_RDWR)

@@ -6,10 +6,8 @@ owns. It does not end a daemon, a `nohup` job or a disowned one.
 
 from __future__ import annotations
 
-import _thread
 import os
 import signal
-import time
 
 from dpty import agents
 from dpty.store.state import PROGRAM, SessionFiles
@@ -22,32 +20,11 @@ OWNER = "DPTY_OWNER"
 _SHELLS_THAT_END_JOBS = ("bash", "zsh", "fish")
 
 
-class _Census:
-    """Reads every process's environment. Threads that stop sessions side by side share any reading that began after
-    they asked, or stopping them all would take the square of their number."""
-
-    def __init__(self) -> None:
-        self._turn, self._began = _thread.allocate_lock(), 0
-        self._owners: list[tuple[Process, str]] = []
-
-    def marked(self, session_id: str) -> list[Process]:
-        asked = time.monotonic_ns()
-        with self._turn:
-            if self._began <= asked:
-                began = time.monotonic_ns()
-                self._owners = [(each, owner) for each in everyone() if (owner := each.environ().get(OWNER))]
-                self._began = began
-            return [process for process, owner in self._owners if owner == session_id]
-
-
-_census = _Census()
-
-
 class Program:
     """A program's pid, with proof that the pid is still its own."""
 
     def __init__(self, files: SessionFiles, pid: int, identity: str | None, *, is_child: bool = False) -> None:
-        self._session_id, self.pid, self._identity, self._is_child = files.id, pid, identity, is_child
+        self.session_id, self.pid, self._identity, self._is_child = files.id, pid, identity, is_child
 
     @staticmethod
     def note(files: SessionFiles, pid: int) -> None:
@@ -74,15 +51,8 @@ class Program:
         """For a shutdown, when background jobs too are cleaning up, and their shell must not hang up on them."""
         return self._belongings(with_jobs=True)
 
-    def offspring(self) -> list[Process]:
-        """All that any run of the session started, even what has left its terminal and its family."""
-        roots = self._same_terminal() + _census.marked(self._session_id)
-        found = {process.pid: process for root in roots for process in root.tree()}
-        spared = {each.pid for process in found.values() if is_dptys_own(process) for each in process.tree()}
-        return [process for pid, process in found.items() if pid not in spared]
-
     def _belongings(self, *, with_jobs: bool) -> list[Process]:
-        members = self._same_terminal()
+        members = self.same_terminal()
         in_front = (self.pid, Process(self.pid).foreground() if self.is_alive() else self.pid)
         # A program that ignores hang-ups has passed that on, so it says nothing of what its children want.
         is_immunity_chosen = not (self.is_alive() and Process(self.pid).ignores(signal.SIGHUP))
@@ -108,14 +78,14 @@ class Program:
                 ]
         return [*found.values()]
 
-    def _same_terminal(self) -> list[Process]:
+    def same_terminal(self) -> list[Process]:
         is_ours = self._is_child or self.is_alive()
         members = (process for process in everyone() if process.session() == self.pid)
         # One that is half way through exiting has no arguments or environment, but may still hold locks.
         return [process for process in members if is_ours or self._is_marked(process) or not process.argv()]
 
     def _is_marked(self, process: Process) -> bool:
-        return process.environ().get(OWNER) == self._session_id
+        return process.environ().get(OWNER) == self.session_id
 
 
 def is_dptys_own(process: Process) -> bool:
