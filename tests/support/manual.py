@@ -1,8 +1,8 @@
 """Reading the manual as a user does: typing each example of a page, in order, at one shell in a real terminal.
 
 An `sh` block is commands, each of which must exit 0. In a `console` block, what they print must be as shown, but for ids
-and times. A `toml` block is the config file. A `python` block is run. A block that starts with `#!` is saved under the
-name on its second line.
+and times. A `toml` block is the config file. A `python` block is run after `import dpty`. A block that
+starts with `#!` is saved under the name on its second line.
 """
 
 import re
