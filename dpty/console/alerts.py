@@ -12,8 +12,8 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 
 from dpty.errors import DptyError
-from dpty.store import events
 from dpty.store.config import Config
+from dpty.store.event_readers import Listener
 from dpty.timestamps import timestamp
 from dpty.values import Frozen
 
@@ -91,7 +91,7 @@ class _Lookout:
     def _run(self) -> None:
         time.sleep(_PAINT_SECONDS)
         with contextlib.suppress(OSError, DptyError):
-            listener = events.Listener(self._home)  # never closed, since `wake` may come at any time
+            listener = Listener(self._home)  # never closed, since `wake` may come at any time
             self._bell = listener.fd
             while True:
                 self._look()
