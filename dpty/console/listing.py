@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 def sessions(as_json: bool, quiet: bool, **filters: Any) -> None:
     show_sessions(infos := Client().list(**filters), as_json, quiet, is_filtered=any(filters.values()))
     if os.isatty(1) and not (as_json or quiet) and any(info.status == "lost" for info in infos):
-        say("To bring back the lost ones: dpty resume --all")
+        there = f"-H {infos[0].host} " if infos[0].host else ""
+        say(f"To bring back the lost ones: dpty {there}resume --all")
 
 
 def show_sessions(infos: list[SessionInfo], as_json: bool, quiet: bool, *, is_filtered: bool) -> None:
