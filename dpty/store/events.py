@@ -9,7 +9,6 @@ from __future__ import annotations
 import errno
 import json
 import os
-import select
 import stat
 import time
 
@@ -68,22 +67,3 @@ def ring(home: str) -> None:
         except OSError as error:
             if error.errno == errno.ENXIO and not name.startswith("."):  # its follower is gone
                 listeners.remove(name)
-
-
-class Listener:
-    def __init__(self, home: str) -> None:
-        self._folder = Folder(home, create=True).child(LISTENERS, create=True)
-        self._name = os.urandom(8).hex()
-        os.mkfifo(os.path.join(self._folder.path, f".{self._name}"), 0o600)
-        self.fd = self._folder.open(f".{self._name}", os.O_RDWR)
-        self._folder.rename(f".{self._name}", self._name)
-
-    def wait(self) -> None:
-        poller = select.poll()
-        poller.register(self.fd, select.POLLIN)
-        poller.poll()
-        os.read(self.fd, 65536)
-
-    def close(self) -> None:
-        self._folder.remove(self._name)
-        os.close(self.fd)
