@@ -20,7 +20,7 @@ from tests.test_ask import install_agent
 from tests.test_hibernation import AGENT
 from tests.test_hosts import jobs
 from tests.test_mcp import Tools
-from tests.test_picker import ANSWER, ESCAPE
+from tests.test_picker import ANSWER, ESCAPE, speaker
 from tests.test_released import RELEASED
 from tests.test_remote_attach import COUNTER, NOTICE, attach, shown
 
@@ -159,6 +159,13 @@ def test_a_hosts_advice_is_for_that_host(dpty, box):
     box.dpty("wait", box.dpty.new("true", options=["-n", "main"]))
     for words in (["send", "box:main", "hi"], ["-H", "box", "send", "main", "hi"]):
         assert re.fullmatch("dpty: box: .* dpty -H box resume.*", dpty.error(*words))
+    until(lambda: not jobs(box))
+
+
+def test_grep_names_the_host(dpty, box):
+    speaker(box.dpty, "far")
+    assert dpty("-H", "box", "grep", "this is").startswith("box:far:")
+    assert json.loads(dpty("grep", "--json", "this is", "box:far"))["host"] == "box"
     until(lambda: not jobs(box))
 
 
