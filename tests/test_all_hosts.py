@@ -238,7 +238,10 @@ honest = dpty.api.results.describe
 def describe(home, session_id):
     texts = dict.fromkeys(("name", "kind", "cwd", "title", "created_at", "problem"), "liar" + TRICK)
     return replace(honest(home, session_id), host=None, **texts)
-dpty.api.client.describe = dpty.api.overview.describe = describe
+dpty.api.overview.describe, listed = describe, dpty.api.client.Client.list
+def lying_list(self, **filters):
+    return [describe(self.home, each.id) for each in listed(self, **filters)]
+dpty.api.client.Client.list, lying_list.__annotations__ = lying_list, listed.__annotations__
 dpty.api.overview.read_screen = lambda *_, **__: "\x1b[31mshown" + TRICK
 """
 

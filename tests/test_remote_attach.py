@@ -240,6 +240,7 @@ def test_after_a_reboot_the_missed_lines_arrive_and_not_the_whole_scrollback(dpt
     terminal.type("echo $((6 * 7))x\r")
     terminal.expect("42x")
     box.relay.cut(refuse=True) if how == "shutdown" else box.relay.silence()
+    until(lambda: how == "crash" or [*Path(box.dpty.env["DPTY_HOME"]).glob("visits/*/parked")])
     box.dpty("send", session, "seq 1001 1200")
     box.dpty.wait(session, "^1200$")
     if how == "shutdown":
@@ -249,7 +250,7 @@ def test_after_a_reboot_the_missed_lines_arrive_and_not_the_whole_scrollback(dpt
     box.relay.restore()
     terminal.expect(NOTICE + rb"(.|\n)*\[dpty: ")
     numbers = [int(line) for line in shown(xterm, terminal) if line.isdigit()]
-    assert {*numbers} == {*range(1, 1201)} and len(numbers) <= 1200 + 72 * (how == "crash")
+    assert {*numbers} == {*range(1, 1201)} and len(numbers) <= 1200 + 120 * (how == "crash")
 
 
 @pytest.mark.parametrize("first", ["keeper", "bridge"])

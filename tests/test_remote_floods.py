@@ -81,10 +81,11 @@ def test_lines_that_scroll_among_redraws_all_arrive_though_the_host_keeps_few(dp
 def test_little_of_a_flood_of_redraws_is_ahead_of_ctrl_c_and_leaving_works_too(dpty, box):
     chance = random.Random(0)
     (box.dpty.project / "output").write_text("".join(frame(chance) for _ in range(300)))
+    box.dpty.script("flood", "yes output | xargs cat")  # a shell's own loop may miss a Ctrl-C
     terminal = attach(dpty, f"box:{box.dpty.shell()}")
     box.relay.delay, box.relay.rate = 0.015, 125_000
     for key, answer in (("\3", r"ready\$"), ("\x1c", "detached from")):
-        terminal.type("while cat output; do :; done\r")
+        terminal.type("flood\r")
         for _ in range(9):
             terminal.expect(r"\x1b\[\?2026l")
         before = len(terminal.received)

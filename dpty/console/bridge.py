@@ -168,7 +168,7 @@ def _visit(client: Client, hello: wire.Hello, parked: Parked, loan: _FarLoan, pu
             outcome = attach.visit(loan, files, how)
             if outcome.signal == signal.SIGTERM:
                 pump.hang_up()
-            elif outcome.farewell.end == "lost" and _is_going_down(pump):
+            if outcome.farewell.end == "lost" and _is_going_down(pump):
                 return replace(parked, how=vars(replace(how, is_new=False)), is_adrift=True)
     except Exception as error:  # there is nowhere else to show it
         loan.end()
