@@ -91,7 +91,7 @@ def dial(home: str, host: str, on_notice: Callable[[bytes], object]) -> Call:
     chosen = None
     try:
         if control := ssh.users_master(host):
-            chosen = sharing.race(sharing.Link(home, host), start(control), wire.KNOCK, start, True, bool)
+            chosen = sharing.race(sharing.Link(home, host), start(control), wire.KNOCK, start, True)
     finally:
         for call in opened:
             if call is not chosen:

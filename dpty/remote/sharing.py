@@ -98,6 +98,9 @@ def connect(
         sharing = [*_SHARED, "-S", sockets.address(link.folder, draft)] if link.folder else ssh.ALONE
         return start([*limit, *sharing], prompts)
 
+    def is_logged_in() -> bool:
+        return bool(link.folder and link.folder.stat(draft))
+
     def look() -> None:
         check()
         if deadline is not None and time.monotonic() > deadline:
@@ -106,14 +109,14 @@ def connect(
     chosen = None
     try:
         if reuse and (control := link.existing()):
-            chosen = race(link, start(control, False), request, lambda: start_new(False), prompts, look)
+            chosen = race(link, start(control, False), request, lambda: start_new(False), prompts, look, is_logged_in)
         if not chosen:
             chosen = start_new(prompts)
             os.write(chosen.stdin, request)
         while not chosen.advance():
             look()
             ssh.readable(chosen.fds, _LOOK_SECONDS)
-        if link.folder and link.folder.stat(draft):
+        if link.folder and is_logged_in():
             if chosen is opened[-1]:
                 link.note((time.monotonic() - chosen.began) / _ROUND_TRIPS_IN_A_LOGIN)
             _share(link.folder, draft, link.name)
@@ -141,9 +144,18 @@ def _share(folder: Folder, draft: str, name: str) -> None:
 
 
 def race(
-    link: Link, old: C, request: bytes, start_new: Callable[[], C], prompts: bool, look: Callable[[], object]
+    link: Link,
+    old: C,
+    request: bytes,
+    start_new: Callable[[], C],
+    prompts: bool,
+    look: Callable[[], object] = bool,
+    is_logged_in: Callable[[], bool] = bool,
 ) -> C | None:
-    """The channel that has the request, or None if a new connection is still to be made."""
+    """The channel that has the request, or None if a new connection is still to be made.
+
+    `is_logged_in` tells that the new one works two round trips sooner than its greeting does.
+    """
     new = None
     refusal: HostRefused | HostUnreachable | None = None
     os.write(old.stdin, request)
@@ -160,7 +172,7 @@ def race(
         if waited >= link.doubt_seconds and not (new or refusal):
             new = start_new()
         try:
-            if new and new.advance() and old.withdraw(request):
+            if new and (new.advance() or is_logged_in()) and old.withdraw(request):
                 os.write(new.stdin, request)
                 return new
         except (HostRefused, HostUnreachable) as error:
