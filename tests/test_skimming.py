@@ -18,7 +18,23 @@ from tests.support.driver import python, until
 
 RECORDINGS = os.environ.get("DPTY_TEST_RECORDINGS")
 SEEDS = int(os.environ.get("DPTY_TEST_SEEDS", 120))
-WORDS = ["m", "z", "mmm", "item", "x" * 17, " ", "\t", "\b", "界", "e\u0301", "\u0301", "❤\ufe0f", "👩\u200d💻", "━━"]
+WORDS = [
+    "m",
+    "z",
+    "mmm",
+    "item",
+    "x" * 17,
+    " ",
+    "\t",
+    "\b",
+    "界",
+    "e\u0301",
+    "\u0301",
+    "❤\ufe0f",
+    "👩\u200d💻",
+    "━━",
+    "का",
+]
 PENS = ["0", "", "1", "22", "7", "27", "4:3", "24", "31", "39", "44", "49", "0;32", "38;5;0", "48;2;3;251;7", "58:5:9"]
 SWITCHES = ["\x1b[?25l", "\x1b[?25h", "\x1b[?2026h", "\x1b[?2026l", "\x1b(B", "\x1b[3J", "\x1bM", "\r", "\n", "\a"]
 OTHERS = [
@@ -115,11 +131,11 @@ def in_miniature(monkeypatch):
 
 def test_random_floods_are_restored_exactly(tmp_path, in_miniature):
     shares = []
-    for seed in range(SEEDS):
+    for seed in [*range(SEEDS), 1915]:  # the last has links, which can hang a copy of the screen
         print("seed", seed)
         chance = random.Random(seed)
         size, lines = (chance.randint(20, 60), chance.randint(3, 9)), chance.choice([0, 5, 50])
-        known = traits.Traits(joins=chance.choice([(), ("selectors",), traits.EVERY_KIND]))
+        known = traits.Traits(joins=chance.choice([(), ("selectors",), (traits.NARROW_VOWELS,), traits.EVERY_KIND]))
         data = flood(chance, size)
         shares.append(share_skipped(tmp_path / str(seed), chance, data, size, lines, batch=400, known=known))
     assert sum(share > 0.4 for share in shares) > SEEDS // 3
@@ -133,12 +149,30 @@ def test_most_of_a_long_flood_is_skipped(tmp_path, kind):
 
 
 @pytest.mark.parametrize(
-    "once", ["\x1b[24;70Hm", "\x1b[24;70H\x1b[41m\x1b[K", "\x1b[24H\n", "\x1b[24;1H\x1b[P", "\x1b[?25l", "\x1b[6n"]
+    ("once", "is_skipped"),
+    [
+        ("\x1b[24;75Hm", True),
+        ("\x1b[?25l", True),
+        ("\x1b[24;30Hm", False),
+        ("\x1b[24;30H\x1b[41m\x1b[K", False),
+        ("\x1b[24H\n", False),
+        ("\x1b[24H\x1b[P", False),
+    ],
+    ids=["drawn over", "a switch", "a letter", "a colour", "a scroll", "a shift"],
 )
-def test_what_later_frames_leave_alone_is_kept(tmp_path, once):
-    chance = random.Random(once)
-    frames = "".join(frame(chance, 80, 24) for _ in range(100)) * 15
-    share_skipped(tmp_path, chance, f"\x1b[24Hfoot{frames}{once}{frames}".encode(), (80, 24), 100, batch=128 * 1024)
+def test_what_later_frames_leave_alone_is_kept(tmp_path, once, is_skipped):
+    frames = ("".join(f"\x1b[{row};1H\x1b[0;3{row % 8}mrow\x1b[K" for row in range(1, 24)) + "\x1b[24;70H\x1b[K") * 2500
+    data = f"\x1b[24Hfoot{frames}{once}{frames}".encode()
+    assert (share_skipped(tmp_path, random.Random(0), data, (80, 24), 100, batch=128 * 1024) > 0) == is_skipped
+
+
+def test_cells_that_were_only_moved_are_not_taken_to_be_drawn_over():
+    screen = CarefulScreen(80, 24, 100)
+    screen.feed(b"kept")
+    for drawing, is_drawn_over in ((b"\x1b[70Gx\r", True), (b"\r\x1b[P", False)):
+        draft = skim.Draft(screen)
+        draft.sketch(drawing)
+        assert bool(draft.stand_in(b"\x1b[0m", b"\x1b[70G\x1b[K")) == is_drawn_over
 
 
 def test_a_query_in_a_detached_flood_is_answered(dpty):

@@ -40,8 +40,8 @@ class Checkpoints:
 
     @property
     def is_due(self) -> bool:
-        """For one during output, well before the journal trims what came after the last."""
-        is_far = self._journal.end - self._at > max(self._journal.capacity * 2 // 3, _WORTH_SAVING_BYTES)
+        """For one during output."""
+        is_far = self._journal.end - self._at > max(self._max_bytes // 4, _WORTH_SAVING_BYTES)
         return is_far and time.monotonic() > self._next_in_flood
 
     def during_output(self, screen: Screen) -> None:

@@ -208,7 +208,8 @@ class Display(Recorder):
 
     def _show(self, batch: bytes, unread: int, *, may_skim: bool) -> bytes:
         def show(screen: CarefulScreen) -> bytes:
-            replies = lag.show(screen, batch, max(0, unread), may_skim=may_skim and not self._checkpoints.is_due)
+            owes_checkpoint = self._checkpoints.is_due and not lag.size  # which a new skim would put off
+            replies = lag.show(screen, batch, max(0, unread), may_skim=may_skim and not owes_checkpoint)
             self.title = screen.title
             if not lag.size:
                 self._checkpoints.during_output(screen)
@@ -269,7 +270,7 @@ class Display(Recorder):
         """Go back to the screen as it was before whatever did it, or else to a blank one."""
         old, folder = self._screen, self._ledger.files.folder
         self.is_faithful = False
-        self._lag.forget()
+        self._lag.start_afresh()
         self._screen = CarefulScreen(*self._journal.size, old.scrollback_lines, old.traits)
         try:
             if sound_to is not None:
@@ -284,6 +285,7 @@ class Display(Recorder):
 
     def _tidy(self, is_attached: bool) -> None:
         self._catch_up()
+        self._lag.start_afresh()
         has_saved = self._use(lambda screen: self._checkpoints.when_idle(screen, attached=is_attached), False)
         if has_saved or self._tidied_at is None or self._journal.end - self._tidied_at > _IDLE_WORK_BYTES:
             self._use(lambda screen: screen.compress(), None)

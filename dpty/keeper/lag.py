@@ -43,8 +43,9 @@ class Lag:
     def most_unread(self) -> int:
         return min(self._journal.capacity // 2, _MOST_BYTES) if self._has_room else 0
 
-    def forget(self) -> None:
-        self.unread, self._skim = 0, None
+    def start_afresh(self) -> None:
+        """With a new model, or once the model has caught up and the output has stopped."""
+        self.unread, self._skim, self._due = 0, None, _FLOOD_BYTES
 
     def show(self, screen: CarefulScreen, batch: bytes, unread: int, *, may_skim: bool) -> bytes:
         """Deal with all but `unread` bytes of the journal, which ends with `batch`. Returns the replies to the batch's
@@ -71,7 +72,7 @@ class Lag:
             screen.feed(instead)
             for entry in self._journal.reread(at + skipped, at + skim.size):
                 screen.feed(entry.data)
-            self._due = 0 if 2 * skipped > skim.size else min(_PATIENCE * max(skim.size, _LARGE_BYTES), 2 * _MOST_BYTES)
+            self._due = 0 if 2 * skipped > skim.size else _PATIENCE * max(skim.size, _LARGE_BYTES)
 
     def _feed(self, screen: CarefulScreen, at: int, data: bytes) -> bytes:
         is_large, replies = len(data) >= _LARGE_BYTES, b""

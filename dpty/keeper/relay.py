@@ -15,7 +15,7 @@ from dpty.keeper.loop import Loop, Outlet
 from dpty.keeper.vigil import Vigil
 from dpty.messages import Farewell
 from dpty.screen import queries
-from dpty.store.events import timestamp
+from dpty.timestamps import timestamp
 from dpty.values import Any, replace
 
 TYPE_CHECKING = False

@@ -9,9 +9,9 @@ from dpty import messages
 from dpty.errors import Conflict, InvalidInput
 from dpty.keeper.floor import Floor
 from dpty.keeper.loop import Timer
+from dpty.keeper.ready_picture import ReadyPicture
 from dpty.keeper.tasks import Future, sleep, spawn
 from dpty.keeper.viewer import Viewer
-from dpty.keeper.welcome import Welcome
 from dpty.screen import replies, traits
 from dpty.system import terminal
 from dpty.values import Any, build, replace
@@ -51,7 +51,7 @@ class Terminals:
         self._entered: tuple[Viewer | None, float] = (None, relay.entered_at)  # an earlier driver's last Enter
         self._was_current: dict[str, bool] = recalled.get("terminals", {})  # for each of the last keeper's
         self._replaced_by: str | None = None  # what has replaced those, if they have yet to come back
-        self._welcome = Welcome(loop, display)
+        self._ready_picture = ReadyPicture(loop, display)
         self._held: set[Viewer] = set()  # those whose descriptors we have
         self._unseen: tuple[int, bytes | None] = (-1, None)  # by the last keeper's terminal, and where that ends
         if order.await_terminal if order else recalled["driver"]:
@@ -107,7 +107,7 @@ class Terminals:
         leads = not (request.read_only or relay.driver or (is_back and not was_driver and relay.is_awaiting_terminal))
         if leads:
             self._resize(terminal.size(viewer.fd), besides=viewer)
-        ready = b"" if request.returning else self._welcome.take(viewer.name)
+        ready = b"" if request.returning else self._ready_picture.take(viewer.name)
         if leads and not (is_back or ready):
             self._report_attachment(is_attached=True)  # before the picture, so that it comes before the user's keys
         if request.returning:
@@ -161,7 +161,7 @@ class Terminals:
 
     def insert(self, drawn: Future[bytes] | Future[bytes | None]) -> None:
         """Show on every terminal what the display is making at this point in the output."""
-        self._welcome.discard()
+        self._ready_picture.discard()
         for viewer in self._viewers():
             viewer.amend(drawn)
 
@@ -208,7 +208,7 @@ class Terminals:
     def _on_released(self, viewer: Viewer) -> None:
         self._held.discard(viewer)
         if viewer.request.terminal and all(other.name != viewer.name for other in self._viewers()):
-            self._welcome.expect(viewer.name)
+            self._ready_picture.expect(viewer.name)
 
     def _stop_awaiting(self) -> None:
         if self._relay.attached and not self._relay.driver:  # the last keeper's driver has not come back
@@ -218,7 +218,7 @@ class Terminals:
     def _resize(self, size: terminal.Size | None, *, is_reported: bool = False, besides: Viewer | None = None) -> None:
         """`is_reported`: the terminal itself tells a program that has asked for size reports."""
         if size and size != self._display.size:
-            self._welcome.discard()
+            self._ready_picture.discard()
             viewers = [viewer for viewer in self._viewers() if viewer is not besides]
             for viewer in viewers:
                 viewer.make_way(size)

@@ -98,21 +98,25 @@ class Terminal:
     def create(cols: int, rows: int) -> Terminal:
         return Terminal(_owned(lib.ghostty_terminal_new, "GhosttyTerminal", lib.ghostty_terminal_free, cols, rows))
 
-    def copy(self, *, history: bool) -> Terminal:
-        """A twin to question destructively. Without `history` it may lack the older scrollback."""
-        snapshot = _allocated(lib.ghostty_snapshot_encode_alloc, self.handle)
-        decoder = _owned(
-            lib.ghostty_snapshot_decoder_new_buf,
-            "GhosttySnapshotDecoder",
-            lib.ghostty_snapshot_decoder_free,
-            snapshot,
-            len(snapshot),
-        )
+    @staticmethod
+    def from_snapshot(snapshot: bytes, *, history: bool = True) -> Terminal:
+        """Without `history` it may lack the older scrollback. It can be copied at once, even inside a sequence."""
+        create, free = lib.ghostty_snapshot_decoder_new_buf, lib.ghostty_snapshot_decoder_free
+        decoder = _owned(create, "GhosttySnapshotDecoder", free, snapshot, len(snapshot))
+        retain = lib.GHOSTTY_SNAPSHOT_DECODER_OPT_RETAIN_CONTINUATION
+        check(lib.ghostty_snapshot_decoder_set(decoder, retain, ffi.new("bool*", True)))
         decode = lib.ghostty_snapshot_decoder_decode if history else lib.ghostty_snapshot_decoder_ready
         handle = ffi.new("GhosttyTerminal*")
         check(decode(decoder, handle))
         ffi.release(decoder)
         return Terminal(ffi.gc(handle[0], lib.ghostty_terminal_free))
+
+    def snapshot(self) -> bytes:
+        return _allocated(lib.ghostty_snapshot_encode_alloc, self.handle)
+
+    def copy(self, *, history: bool) -> Terminal:
+        """A twin to question destructively."""
+        return Terminal.from_snapshot(self.snapshot(), history=history)
 
     def write(self, data: bytes) -> None:
         lib.ghostty_terminal_vt_write(self.handle, data, len(data))

@@ -30,7 +30,10 @@ if TYPE_CHECKING:
 
 # Every sequence but those that draw, or are cut short by the end. It captures the switches, of which only the last of
 # each counts: the cursor's visibility, synchronized output, ASCII as the character set, and clearing the scrollback.
-_OTHER = rb"\x1b(?!\[[0-9;:]*+[m@-HKLMPSTX`df]|\[[012]?J|M|(?:\[[0-9;:?]*+|\()?\Z)(\[\?(?:25|2026)[hl]|\(B|\[3J|)"
+_OTHER = (
+    rb"\x1b(?!\[[0-9;:]*+[m@-HKLMPSTX`df])(?!\[[012]?J|M|(?:\[[0-9;:?]*+|\()?\Z)"
+    rb"(\[\?(?:25|2026)[hl]|\(B|\[3J|)"
+)
 _COLOUR, _UP_OR_JUMP = rb"\x1b\[[0-9;:]*+m", rb"\x1b(?:\[[0-9;:]*+[AFHLMSTdf]|M)"
 _PLAIN_PENS = (b"\x1b[0m", b"\x1b[m", b"\x1b[00m")
 _ODD_COLOUR = b"48;2;3;251;7m"
@@ -47,6 +50,12 @@ def first_cut(data: bytes) -> int:
 
 def _pen(terminal: Terminal) -> bytes:
     return sgr(terminal.get("CURSOR_STYLE", "GhosttyStyle")).encode()
+
+
+def _has_links(terminal: Terminal) -> bool:
+    """In a copy of such a screen, libghostty may never return from inserting a line."""
+    rows = range(terminal.history_rows, terminal.history_rows + terminal.rows)
+    return bool(terminal.format_state(screen=("hyperlink",))) or any(terminal.row_has(y, "HYPERLINK") for y in rows)
 
 
 def _descent(piece: bytes) -> int | None:
@@ -111,7 +120,7 @@ class Skim:
     def _add_to_draft(self, piece: bytes) -> None:
         cols, rows = self._screen.size
         if len(self._cuts) == 2 and not (self._scrolls_freely() and (_descent(piece) or 0) > rows):
-            self._draft = Draft(self._screen)
+            self._draft = None if _has_links(self._screen.terminal) else Draft(self._screen)
         if self._draft:
             self._tail.append(piece)
             sample = piece[-_SAMPLE_BYTES:]

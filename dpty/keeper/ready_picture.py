@@ -15,7 +15,7 @@ _AFTER_LEAVING_SECONDS = 0.05  # so as not to compete with the terminal's next s
 _MOST_BYTES = 64 * 1024  # more would cost memory, and take the terminal longer to read than it takes us to draw
 
 
-class Welcome:
+class ReadyPicture:
     def __init__(self, loop: Loop, display: Display) -> None:
         self._display, self._timer = display, Timer(loop, self._draw)
         self._place: str | None = None
