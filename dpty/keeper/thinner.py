@@ -31,7 +31,7 @@ _LONGEST_UNFINISHED = 48
 _PAUSE_SECONDS, _FRAME_SECONDS = 0.003, 0.05  # a frame is drawn when the program pauses, and else this often
 _RETRY_SECONDS, _AFTER_SCROLLING_SECONDS = 0.02, 1.0
 # What one frame may stand for. It starts small, since rows that scroll must all be sent ahead of a Ctrl-C's answer.
-_FIRST_BYTES, _MOST_BYTES = 32 * 1024, 4 * MIB
+_FIRST_BYTES, _MOST_BYTES = 32 * 1024, 2 * MIB
 _MOST_LINE_FEEDS = 2000
 
 

@@ -7,6 +7,7 @@ import re
 from dpty.errors import InvalidInput
 from dpty.screen.sequences import PASTE_END, PASTE_START
 
+_ESCAPE_SECONDS, SEQUENCE_SECONDS = 0.005, 0.25
 _SHIFT, _CTRL, _LOCKS = 1, 4, 64 | 128  # the locks are Caps and Num
 # Under the kitty protocol a terminal may name only the key under a shifted character, here as on most keyboards.
 _KEYS_UNDER = {ord("^"): ord("6"), ord("_"): ord("-"), ord("@"): ord("2")}
@@ -35,6 +36,12 @@ def way_out(name: str) -> str:
     return "Ctrl-" + (parse(name) or "c").upper().replace(" ", "Space")
 
 
+def own_keys(leave: str, switch: str, *, read_only: bool) -> DetachKey | None:
+    """A watcher has no switch key, which would lead it to sessions that it could type into."""
+    characters = [each for each in (parse(leave), None if read_only else parse(switch)) if each]
+    return DetachKey(*characters) if characters else None
+
+
 class DetachKey:
     def __init__(self, *characters: str) -> None:
         """One or two."""
@@ -49,6 +56,11 @@ class DetachKey:
     @property
     def held(self) -> bytes:
         return b"" if self._pasting else self._tail[self._released :]
+
+    @property
+    def patience(self) -> float:
+        """How long to withhold `held`."""
+        return _ESCAPE_SECONDS if len(self.held) == 1 else SEQUENCE_SECONDS
 
     def release(self) -> bytes:
         """Stop withholding the tail, which was probably a key of its own. It can still complete a match."""
