@@ -14,7 +14,6 @@ from dpty.screen.careful import CarefulScreen
 from dpty.screen.restore import restore, text
 from dpty.store import journal
 from dpty.system.folder import Folder
-from tests.support.driver import python, until
 
 RECORDINGS = os.environ.get("DPTY_TEST_RECORDINGS")
 SEEDS = int(os.environ.get("DPTY_TEST_SEEDS", 120))
@@ -104,11 +103,12 @@ def share_skipped(folder, chance, data, size, lines, *, batch, known=traits.UNKN
     """Checks the two models against each other, as they are and after being resized."""
     written = journal.Writer(Folder(str(folder), create=True), 64 * limits.MIB, size)
     behind, lazy, exact = lag.Lag(written, 64 * limits.MIB), *(Counting(*size, lines, known) for _ in range(2))
-    unread = chance.choice([0, 0, 3 * batch])
+    unread = chance.choice([1, 1, 3 * batch])
     while piece := data[written.end : written.end + chance.randint(batch // 2, batch)]:
         written.append(piece)
-        assert behind.show(lazy, piece, unread, may_skim=True) == exact.feed(piece) or unread
-    behind.show(lazy, b"", 0, may_skim=False)
+        behind.show(lazy, piece, unread)
+        exact.feed(piece)
+    behind.show(lazy, b"", 0)
     written.close()
     assert b"".join(restore(lazy)) == b"".join(restore(exact))
     assert lazy.signals == exact.signals
@@ -175,21 +175,16 @@ def test_cells_that_were_only_moved_are_not_taken_to_be_drawn_over():
         assert bool(draft.stand_in(b"\x1b[0m", b"\x1b[70G\x1b[K")) == is_drawn_over
 
 
-def test_a_query_in_a_detached_flood_is_answered(dpty):
-    program = r"""
-import os, tty
-tty.setraw(0)
-lines = b"".join(b"\x1b[32m%070d\r\n" % number for number in range(100_000))
-with open(1, "wb") as out:
-    out.write(lines + b"abc\x1b[6n\r\n" + lines + b"end")
-with open("answer", "wb") as answer:
-    answer.write(os.read(0, 100))
-os.read(0, 1)
-"""
-    session = dpty.new(*python(program), options=["--size", "80x24"])
-    until(lambda: (dpty.project / "answer").exists() and (dpty.project / "answer").read_bytes() == b"\x1b[24;4R")
-    wanted = [*(f"{number:070}" for number in range(90_000, 100_000)), "end"]
-    until(lambda: dpty("screen", session, "--scrollback").split()[-10_001:] == wanted)
+def test_the_screen_is_right_after_an_attached_flood_of_redraws(dpty):
+    rows = "".join(f"\x1b[{row};1H\x1b[38;5;{row}mrow {row}\x1b[m\x1b[K" for row in range(2, 24))
+    (dpty.project / "flood").write_text(f"kept{rows * 8000}\x1b[24Hend")
+    dpty.terminal("new", "-n", "flood", "sh", "-c", "cat flood; exec cat").expect("end")
+    assert dpty("screen", "flood", "--scrollback").splitlines() == [
+        "kept",
+        *(f"row {row}" for row in range(2, 24)),
+        "end",
+    ]
+    assert dpty.info("flood")["problem"] is None
 
 
 if RECORDINGS:

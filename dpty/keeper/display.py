@@ -159,7 +159,7 @@ class Display(Recorder):
 
     def _catch_up_a_little(self) -> None:
         if self._lag.unread and not self._worker.unfinished:
-            done = self._worker.run(lambda: self._show(b"", self._lag.unread - _CATCH_UP_BYTES, may_skim=True))
+            done = self._worker.run(lambda: self._show(b"", self._lag.unread - _CATCH_UP_BYTES))
             done.then(lambda: self._on_absorbed(b"", done))
 
     def _on_idle(self) -> None:
@@ -199,17 +199,16 @@ class Display(Recorder):
     def _absorb(self, batch: bytes, answering: bool) -> bytes:
         unread = self._lag.most_unread if len(batch) >= BATCH_BYTES else self._lag.unread - _CATCH_UP_BYTES
         fresh = batch[max(0, self._loaded_to - self._absorbed) :]  # the checkpoint may be from part way through it
-        can_reread = self._append(batch) and self._absorbed == self._journal.end
-        replies = self._show(fresh, unread if can_reread and not answering else 0, may_skim=can_reread)
+        is_journaled = self._append(batch)
+        replies = self._show(fresh, unread if is_journaled and not answering else 0)
         return replies if answering else b""
 
     def _catch_up(self) -> None:
-        self._show(b"", 0, may_skim=False)
+        self._show(b"", 0)
 
-    def _show(self, batch: bytes, unread: int, *, may_skim: bool) -> bytes:
+    def _show(self, batch: bytes, unread: int) -> bytes:
         def show(screen: CarefulScreen) -> bytes:
-            owes_checkpoint = self._checkpoints.is_due and not lag.size  # which a new skim would put off
-            replies = lag.show(screen, batch, max(0, unread), may_skim=may_skim and not owes_checkpoint)
+            replies = lag.show(screen, batch, max(0, unread))
             self.title = screen.title
             if not lag.size:
                 self._checkpoints.during_output(screen)

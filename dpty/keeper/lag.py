@@ -2,9 +2,12 @@
 
     shown to the model | skimmed | unread | the journal's end
 
-Skimmed output has been scanned and holds no query. When there is enough of it, or the model is needed, the model is
-shown only the part that still counts (see `screen/skim.py`). Unread output has not even been scanned. There is some
-only while a terminal is attached, since that answers the program's queries.
+There is a lag only while a terminal is attached, since that answers the program's queries. Unread output has not been
+looked at. Skimmed output has been scanned, and when there is enough of it, or the model is needed, the model is shown
+only the part that still counts (see `screen/skim.py`).
+
+A detached flood is shown in full. Its queries are ours to answer, so it would have to be scanned at once, and that
+slows the relay more than the model does, which works without the interpreter's lock.
 
 Both are read back from the journal, which must still hold them. So together they never exceed two thirds of its
 capacity, and there is none under a cap so small that one batch could push unseen bytes out.
@@ -47,7 +50,7 @@ class Lag:
         """With a new model, or once the model has caught up and the output has stopped."""
         self.unread, self._skim, self._due = 0, None, _FLOOD_BYTES
 
-    def show(self, screen: CarefulScreen, batch: bytes, unread: int, *, may_skim: bool) -> bytes:
+    def show(self, screen: CarefulScreen, batch: bytes, unread: int) -> bytes:
         """Deal with all but `unread` bytes of the journal, which ends with `batch`. Returns the replies to the batch's
         own queries: those in the bytes that were left unread were seen by a terminal."""
         end = self._journal.end
@@ -57,12 +60,10 @@ class Lag:
             self._feed(screen, entry.at, entry.data)
         if unread:
             return b""
-        if may_skim:
-            return self._feed(screen, end - len(batch), batch) if batch else b""
-        self.end_skim(screen)
+        self._end_skim(screen)
         return screen.feed(batch)
 
-    def end_skim(self, screen: CarefulScreen) -> None:
+    def _end_skim(self, screen: CarefulScreen) -> None:
         def reread(start: int, end: int) -> bytes:
             return b"".join(entry.data for entry in self._journal.reread(at + start, at + end))
 
@@ -74,17 +75,18 @@ class Lag:
                 screen.feed(entry.data)
             self._due = 0 if 2 * skipped > skim.size else _PATIENCE * max(skim.size, _LARGE_BYTES)
 
-    def _feed(self, screen: CarefulScreen, at: int, data: bytes) -> bytes:
-        is_large, replies = len(data) >= _LARGE_BYTES, b""
-        if not self._skim and is_large and self._due <= 0 and self._has_room and not screen.is_careful:
+    def _feed(self, screen: CarefulScreen, at: int, data: bytes) -> None:
+        is_large = len(data) >= _LARGE_BYTES
+        if not self._skim and is_large and self._due <= 0 and not screen.is_careful:
             cut = first_cut(data)
-            replies, at, data = screen.feed(data[:cut]), at + cut, data[cut:]
+            screen.feed(data[:cut])
+            at, data = at + cut, data[cut:]
             if screen.terminal.between_sequences and not screen.widths.held:
                 self._skim, self._skim_at = Skim(screen), at
         if (skim := self._skim) and at == self._skim_at + skim.size and skim.take(data):
             if skim.size > _MOST_BYTES or self.size > self._journal.capacity * 2 // 3:
-                self.end_skim(screen)
-            return replies
-        self.end_skim(screen)
+                self._end_skim(screen)
+            return
+        self._end_skim(screen)
         self._due = self._due - len(data) if is_large else max(self._due - len(data), _FLOOD_BYTES)
-        return replies + screen.feed(data)
+        screen.feed(data)
