@@ -11,7 +11,7 @@ import time
 from dpty.keeper.life import Phase
 from dpty.keeper.loop import Timer
 from dpty.keeper.watch.notifier import SILENCE_SECONDS
-from dpty.store.timestamps import timestamp
+from dpty.timestamps import timestamp
 from dpty.values import Any
 
 TYPE_CHECKING = False

@@ -16,7 +16,7 @@ from dpty.errors import Conflict, NotFound
 from dpty.keeper.loop import Timer
 from dpty.keeper.tasks import Turns, Worker, spawn
 from dpty.keeper.watch import callers
-from dpty.store.events import timestamp
+from dpty.timestamps import timestamp
 from dpty.values import Any, Value
 
 TYPE_CHECKING = False
