@@ -74,10 +74,18 @@ def _load(mode_name: str) -> "type[Mode]":
         from dpty.keeper.pipe_mode import PipeMode as mode
     else:
         from dpty.keeper.terminal_mode import TerminalMode as mode
+    _shed()
+    return mode
+
+
+def _shed() -> None:
+    """What importing has left and no keeper reads, 0.2 MB in all, so that the keeper's own objects take its place."""
     sys.path_importer_cache.clear()  # listings of every folder that was imported from
+    for each in gc.get_objects():
+        if type(each) is type(_shed):
+            each.__annotations__ = None  # type: ignore[assignment]
     gc.freeze()
     gc.collect()  # with all frozen, this only empties Python's lists of spare objects
-    return mode
 
 
 def _be_nursery(mode_name: str, launcher: _socket.socket) -> None:
