@@ -265,7 +265,7 @@ def test_keepers_that_keep_crashing_neither_spin_nor_stall_the_program(dpty):
     program = "until test -e go; do sleep 0.02; done; seq 500000; touch flooded; read line; exit 4"
     session = dpty.new("sh", "-c", f"stty -echo; echo up; {program}", env=env)
     dpty.wait(session, "up")
-    start = copy / "keeper/start.py"
+    start = copy / "keeper/roles.py"
     start.write_text(f"open({str(dpty.root / 'starts')!r}, 'a').write('.'); import os; os.abort()")
     os.kill(dpty.info(session)["keeper_pid"], signal.SIGKILL)
     until(lambda: (dpty.root / "starts").exists() and len((dpty.root / "starts").read_text()) > 4)

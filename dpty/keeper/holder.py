@@ -8,6 +8,7 @@ is needed, it starts one and hands all that over. While there is one, it touches
 import _signal  # type: ignore[import-not-found]  # `signal` would bring in `enum`, and half a megabyte
 import _socket
 import posix  # what `os` wraps, at 170 kB less
+import sys
 import time
 from select import select
 
@@ -16,8 +17,10 @@ from dpty.system.deletion import DeletionWatch
 from dpty.system.title import set_title
 
 OFFER = "keeper-command"  # a file in which a client says how to start a keeper, if ours no longer will
+_IMPORT_PATH = b"DPTY_IMPORT_PATH"
 _OUTPUTS, _ALARMS = ("output", "errors"), ("listener", "exit")  # the held descriptors that call for a keeper
 _ENDING = (_signal.SIGTERM, _signal.SIGHUP, _signal.SIGINT)
+_HEARD = (*_ENDING, _signal.SIGCHLD, _signal.SIGIO, _signal.SIGUSR1)
 _PING_SECONDS, _PINGS_MISSED = 3.0, 2  # counted in our own waking time, so that a laptop's sleep is no hang
 _FREE_FAILURES, _LONGEST_PAUSE, _HEALTHY_SECONDS = 3, 30.0, 10.0
 _SETTLE_SECONDS = 0.3  # lets an `rm -r` finish before a keeper puts the files back
@@ -42,7 +45,7 @@ class Holder:
         self.signals, wake = posix.pipe()
         posix.set_blocking(wake, False)
         _signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
-        for number in (*_ENDING, _signal.SIGCHLD, _signal.SIGIO, _signal.SIGUSR1):
+        for number in _HEARD:
             _signal.signal(number, lambda *_: None)
         self.meet(keeper, pid)
 
@@ -242,12 +245,15 @@ class Holder:
     def start_keeper(self) -> None:
         command = (self.offer() if self.failures % 2 else []) or self.command
         split = command.index(b"")
-        env = dict(word.split(b"=", 1) for word in command[:split])
+        env, argv = dict(word.split(b"=", 1) for word in command[:split]), command[split + 1 :]
         ours, theirs = _socket.socketpair()
         self.alarm = None
         try:
-            actions = [(posix.POSIX_SPAWN_DUP2, theirs.fileno(), 0)]
-            self.meet(ours, posix.posix_spawn(command[split + 1], command[split + 1 :], env, file_actions=actions))
+            if not self.failures and _can_fork(argv, env):
+                self.meet(ours, _fork_keeper(argv, theirs.fileno()))
+            else:
+                actions = [(posix.POSIX_SPAWN_DUP2, theirs.fileno(), 0)]
+                self.meet(ours, posix.posix_spawn(argv[0], argv, env, file_actions=actions))
         except OSError:
             self.meet(ours, posix.getpid())  # no child of ours
             return self.part_with(ours)
@@ -267,6 +273,30 @@ class Holder:
         except OSError:
             return []
         return words if b"" in words[:-1] else []
+
+
+def _can_fork(argv: list[bytes], env: dict[bytes, bytes]) -> bool:
+    """If it would run the same Python in the same way as we do. On macOS the copy could set no title."""
+    is_same_python = [word.decode(errors="surrogateescape") for word in argv[:-3]] == sys.orig_argv[:-3]
+    return sys.platform == "linux" and is_same_python and env.get(_IMPORT_PATH) == posix.environ[_IMPORT_PATH]
+
+
+def _fork_keeper(argv: list[bytes], line: int) -> int:
+    """As `argv` would start one, but sooner, and sharing half a megabyte with us."""
+    if pid := posix.fork():
+        return pid
+    try:
+        posix.dup2(line, 0)
+        _signal.set_wakeup_fd(-1)
+        for number in _HEARD:
+            _signal.signal(number, _signal.SIG_DFL)
+        for name in [name for name in sys.modules if name.partition(".")[0] == "dpty"]:
+            del sys.modules[name]  # what is installed may be newer than we are
+        sys.orig_argv = [word.decode(errors="surrogateescape") for word in argv]
+        sys.argv = sys.orig_argv[-4:]
+        __import__("dpty.keeper.roles").keeper.roles.play(*sys.argv[1:])
+    finally:
+        posix._exit(1)
 
 
 def main(session_id: str, keeper: _socket.socket) -> None:

@@ -89,7 +89,8 @@ def _shed() -> None:
 
 
 def _be_nursery(mode_name: str, launcher: _socket.socket) -> None:
-    set_title("dpty-keeper", "nursery")
+    if sys.platform == "linux":  # on macOS a title loads system frameworks, which must not be used again after a fork
+        set_title("dpty-keeper", "nursery")
     _signal.signal(_signal.SIGCHLD, _signal.SIG_IGN)  # so that none of its children is left a zombie
     small, loaded = _socket.socketpair()
     if posix.fork():
