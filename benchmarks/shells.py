@@ -91,23 +91,27 @@ def runs(rig):
     yield '`Session.run("true")`', f"{1000 * statistics.median(times):.1f} ms", "", "", "5 ms"
 
     for kind in ("plain logs", "coloured logs"):
-        sample, session_id = rig.sample(kind, FLOOD_BYTES), rig.dpty("new", "-d", "bash")
-        rig.dpty("run", session_id, "true")
-        megabytes = sample.stat().st_size / 1e6
-        ours = megabytes / rig.timed(DPTY, "run", session_id, f"cat {sample}")
-        logs = megabytes / rig.timed(DPTY, "logs", session_id)
-        unread = megabytes / with_no_reader(rig, session_id, sample)
+        sample = rig.sample(kind, FLOOD_BYTES)
+        rounds = [flood_seconds(rig, sample) for _ in range(3)]
+        ours, logs, unread = (
+            sample.stat().st_size / 1e6 / statistics.median(each) for each in zip(*rounds, strict=True)
+        )
         beside = f"with no reader: {unread:.0f} MB/s; `logs`: {logs:.0f} MB/s"
         yield f"`run cat`, {kind}", f"{ours:.0f} MB/s", beside, f"{ours / unread:.2f}×", "0.8×"
 
 
-def with_no_reader(rig, session_id, sample):
-    """Seconds for the same command. `logs` reads a file, so it is far quicker than any pseudo-terminal."""
+def flood_seconds(rig, sample):
+    """Under `run`, then for `logs`, then with no reader. `logs` reads a file, so no pseudo-terminal is as quick."""
+    session_id = rig.dpty("new", "-d", "bash")
+    rig.dpty("run", session_id, "true")
+    ours, logs = rig.timed(DPTY, "run", session_id, f"cat {sample}"), rig.timed(DPTY, "logs", session_id)
     done, began = rig.root / rig.name(), time.perf_counter()
     rig.dpty("send", session_id, f"cat {sample}; touch {done}")
     while not done.exists():
         time.sleep(0.002)
-    return time.perf_counter() - began
+    unread = time.perf_counter() - began
+    rig.dpty("forget", "-f", session_id)
+    return ours, logs, unread
 
 
 if __name__ == "__main__":
