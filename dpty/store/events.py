@@ -13,7 +13,7 @@ import stat
 import time
 
 from dpty.system.folder import Folder
-from dpty.timestamps import timestamp as timestamp
+from dpty.timestamps import timestamp
 from dpty.values import Value
 
 TYPE_CHECKING = False

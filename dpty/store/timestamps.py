@@ -1,1 +1,0 @@
-from dpty.timestamps import timestamp as timestamp
