@@ -71,6 +71,11 @@ def idle(rig):
         f"{median(attaches) * 1e3:.0f} ms",
         f"{ratio:.2f}× `import click`",
     ]
+    for number in range(SESSIONS):
+        rig.dpty("screen", f"s{number}")
+    time.sleep(4)
+    woken = megabytes_each(named(rig, "dpty-"))
+    yield ["PSS of those sessions, awake again", f"{woken:.1f} MB", f"{woken / tmux:.2f}× tmux"]
 
 
 def takeover(rig):

@@ -124,7 +124,10 @@ def _fork_keepers(mode: "type[Mode]", small_half: _socket.socket) -> None:
 
     from dpty.keeper import main
 
-    mode.rehearse()  # which leaves patterns compiled and libghostty's calls looked up
+    try:
+        mode.rehearse()  # which leaves patterns compiled and libghostty's calls looked up
+    except Exception:
+        pass  # a keeper reports a fault in its screen model, and runs the program all the same
     while request := _next_request(small_half):
         (session_id, holder), (to_launcher, to_holder) = request
         if not _fork(small_half):

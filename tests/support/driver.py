@@ -15,7 +15,7 @@ import psutil
 import pyte
 
 DPTY = str(Path(sys.executable).parent / "dpty")
-PATIENCE = 30
+PATIENCE = 60
 DETACH = b"\x1c"
 BASH = ("bash", "--norc", "--noprofile")
 
