@@ -32,7 +32,7 @@ from dpty.values import Frozen, build, replace
 
 SILENT_SECONDS = 2.4
 _LEAVE_SECONDS = 1.0  # of silence, or three times that in all, before leaving without the host's help
-_ESCAPE_SECONDS, _SEQUENCE_SECONDS = 0.005, 0.25  # how long input that may become the detach key is withheld
+_LEAVING_TURN_SECONDS = 0.25
 _MOST_KEYS = 256 * 1024  # on their way
 _SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGWINCH, signal.SIGCONT)
 _NEVER = float("inf")
@@ -119,7 +119,7 @@ class Stay:
         if self._is_out:
             readers += self._redialer.fds
             wake_at = min(wake_at, self._redialer.next_at)
-        wake_at = min(wake_at, now + _SEQUENCE_SECONDS) if self._left_at < _NEVER else wake_at
+        wake_at = min(wake_at, now + _LEAVING_TURN_SECONDS) if self._left_at < _NEVER else wake_at
         readable, writable, _ = select.select(readers, writers, [], max(0, wake_at - now))
         if self._fd in readable:
             self._read_keys()
@@ -216,30 +216,23 @@ class Stay:
 
     def _choose_keys(self, kind: str) -> None:
         self._leave_key = self._settings.get(kind, "detach_key")
-        names = [self._leave_key, "none" if self._how.read_only else self._settings.get(kind, "switch_key")]
-        characters = [*filter(None, map(detach_key.parse, names))]
-        self._key = detach_key.DetachKey(*characters) if characters else None
+        self._leave_character, switch_key = detach_key.parse(self._leave_key), self._settings.get(kind, "switch_key")
+        self._key = detach_key.own_keys(self._leave_key, switch_key, read_only=self._how.read_only)
 
     def _read_keys(self) -> None:
-        try:
-            data = os.read(self._fd, 65536)
-        except BlockingIOError:
+        if (data := terminal.read(self._fd)) is None:
             return
-        except OSError:
-            data = b""
         if not data:
             self._signal, self._left_at = signal.SIGHUP, 0
             return
-        leave_key = detach_key.parse(self._leave_key)
         data, is_ours = self._key.feed(data) if self._key else (data, False)
         self._type(data)
         if is_ours and self._key:
-            self._leave(wants_picker=self._key.pressed != leave_key)
-        elif self._is_out and not leave_key and b"\3" in data:  # otherwise there would be no way out
+            self._leave(wants_picker=self._key.pressed != self._leave_character)
+        elif self._is_out and not self._leave_character and b"\3" in data:  # otherwise there would be no way out
             self._leave()
-        held = self._key.held if self._key and not is_ours else b""
-        pause = _ESCAPE_SECONDS if len(held) == 1 else _SEQUENCE_SECONDS
-        self._release_at = time.monotonic() + pause if held else _NEVER
+        key = None if is_ours else self._key
+        self._release_at = time.monotonic() + key.patience if key and key.held else _NEVER
 
     def _type(self, data: bytes) -> None:
         if self._is_out:
