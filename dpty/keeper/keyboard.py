@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import time
 
 from dpty.keeper.loop import Loop, Timer
@@ -23,16 +22,12 @@ if TYPE_CHECKING:
 PARTING_SECONDS = 2.0  # how long leaving waits for a terminal's answers, or for a watcher to read its backlog
 _KEYSTROKE_BYTES = 16
 _TAKEN_BACK_SECONDS = 0.1  # between checks, which would otherwise slow every echo
-_ESCAPE_SECONDS, _SEQUENCE_SECONDS = 0.005, 0.25  # how long input that may become the detach key is withheld
 _CUT_SECONDS = 0.05  # how long an Escape that may begin the first answer is withheld
 _SURVEY_SECONDS = 60.0  # a terminal that has not answered by then never will
 
 
 def own_keys(request: Attach) -> detach_key.DetachKey | None:
-    """A watcher has no switch key, which would lead it to sessions that it could type into."""
-    leave, switch = detach_key.parse(request.detach_key), detach_key.parse(request.switch_key)
-    characters = [each for each in (leave, None if request.read_only else switch) if each]
-    return detach_key.DetachKey(*characters) if characters else None
+    return detach_key.own_keys(request.detach_key, request.switch_key, read_only=request.read_only)
 
 
 class Keyboard:
@@ -105,12 +100,8 @@ class Keyboard:
     def _on_input(self) -> None:
         if self.leave_if_taken_back():
             return
-        try:
-            data = os.read(self._fd, 65536)
-        except BlockingIOError:
+        if (data := terminal.read(self._fd)) is None:
             return
-        except OSError:
-            data = b""
         if not data:
             self._lose("its terminal closed")
             return
@@ -136,7 +127,7 @@ class Keyboard:
         elif is_ours:
             self._relay.remove(self._client, "detach key")
         elif key and key.held:
-            self._key_timer.start(_ESCAPE_SECONDS if len(key.held) == 1 else _SEQUENCE_SECONDS)
+            self._key_timer.start(key.patience)
         elif not self._read_only and len(data) < _KEYSTROKE_BYTES:
             self._relay.await_echo()
 
@@ -160,7 +151,7 @@ class Keyboard:
             # Between one answer and the last, it is nearly sure to be an answer that the network has cut in two.
             is_escape = len(survey.held) == 1
             self._held_timer.start(
-                PARTING_SECONDS if survey.has_answers else _CUT_SECONDS if is_escape else _SEQUENCE_SECONDS
+                PARTING_SECONDS if survey.has_answers else _CUT_SECONDS if is_escape else detach_key.SEQUENCE_SECONDS
             )
         return keys
 
