@@ -137,8 +137,10 @@ class Host:
         (self.dpty.home / ".profile").write_text(f"PS1='ready$ ' PATH={self.dpty.env['PATH']} PROFILE=read\n")
         self.key, self.authorized_keys, self.log = root / "host-key", root / "authorized_keys", root / "sshd.log"
         shutil.copy(f"{user_key}.pub", self.authorized_keys)
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self._claim = socket.socket()  # it never listens, so sshd can share the port, and nothing else is given it
+        self._claim.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self._claim.bind(("127.0.0.1", 0))
+        self.port = self._claim.getsockname()[1]
         self.relay, self._sshd = Relay(self.port), None
         self.change_key()
 
@@ -169,6 +171,7 @@ class Host:
     def close(self):
         self.relay.close()
         self._stop_sshd()
+        self._claim.close()
         for process in self.dpty.processes():  # a job waits some seconds for its client to come back
             with contextlib.suppress(psutil.NoSuchProcess):
                 if {"_job", "_call"} & {*process.cmdline()}:
