@@ -35,14 +35,20 @@ def answers(terminal, word):
     terminal.expect(f"{word}42")
 
 
-def test_a_passphrase_is_asked_for_once_by_commands_and_after_each_outage_by_an_attach(dpty, network, box, xterm):
+def lock_key(network):
     subprocess.run(["ssh-keygen", "-q", "-p", "-a", "1", "-P", "", "-N", "open sesame", "-f", network.key], check=True)
+    return "open sesame"
+
+
+@pytest.mark.parametrize("method", ["passphrase", "password", "keyboard-interactive"])
+def test_a_secret_is_asked_for_once_by_commands_and_after_each_outage_by_an_attach(dpty, network, box, xterm, method):
+    secret, prompt = lock_key(network) if method == "passphrase" else box.want_password(method), "assphrase|assword"
     session = box.dpty.shell()
     name_hosts(dpty, "box")
     assert "the login was refused" in dpty.error("status", "--all-hosts")
     command = dpty.terminal("send", f"box:{session}", "echo first; seq 30")
-    command.expect("passphrase")
-    command.type("open sesame\r")
+    command.expect(prompt)
+    command.type(f"{secret}\r")
     assert command.finish() == 0
     assert dpty("ls", "--all-hosts", "-q") == f"box:{session}\n"
     dpty.configure('alerts = "none"')
@@ -50,19 +56,19 @@ def test_a_passphrase_is_asked_for_once_by_commands_and_after_each_outage_by_an_
 
     terminal = dpty.terminal("attach", f"box:{session}")
     for word in ("before", "after"):
-        terminal.expect("passphrase")
-        terminal.type("open sesame\r")
+        terminal.expect(prompt)
+        terminal.type(f"{secret}\r")
         terminal.expect(r"ready\$")
         answers(terminal, word)
         if word == "before":
             box.relay.cut()
     terminal.type(b"\x1b[?62c")
     terminal.detach()
-    assert "sesame" not in box.dpty("logs", session) + "".join(shown(xterm, terminal))
+    assert secret not in box.dpty("logs", session) + "".join(shown(xterm, terminal))
 
 
 def test_ctrl_c_leaves_a_prompt(dpty, network, box):
-    subprocess.run(["ssh-keygen", "-q", "-p", "-a", "1", "-P", "", "-N", "open sesame", "-f", network.key], check=True)
+    lock_key(network)
     terminal = dpty.terminal("-c", "trap : INT; dpty attach box:work; echo status $?; read x; echo end", program="sh")
     terminal.expect("passphrase")
     terminal.type("\3")

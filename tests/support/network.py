@@ -142,6 +142,7 @@ class Host:
         self._claim.bind(("127.0.0.1", 0))
         self.port = self._claim.getsockname()[1]
         self.relay, self._sshd = Relay(self.port), None
+        self._logins, self._launcher = ["PasswordAuthentication=no", "KbdInteractiveAuthentication=no"], []
         self.change_key()
 
     @property
@@ -150,8 +151,24 @@ class Host:
 
     def change_key(self):
         """Start sshd with a new host key."""
-        self._stop_sshd()
         keygen(self.key)
+        self._restart_sshd()
+
+    def want_password(self, method):
+        """Gives a new password, which only this sshd knows, and which it then asks for instead of a key."""
+        require(os.geteuid() == 0 and shutil.which("openssl"), "root and openssl")
+        password, shadow, pam = os.urandom(12).hex(), self.key.with_name("shadow"), self.key.with_name("pam")
+        hashed = subprocess.check_output(["openssl", "passwd", "-6", "-stdin"], input=password, text=True).strip()
+        shadow.write_text(f"root:{hashed}:20000:0:99999:7:::\n")
+        pam.write_text("auth required pam_unix.so\naccount required pam_permit.so\nsession required pam_permit.so\n")
+        mounts = f'mount --bind {shadow} /etc/shadow && mount --bind {pam} /etc/pam.d/sshd && exec "$@"'
+        self._launcher = ["unshare", "--mount", "sh", "-c", mounts, "sh"]
+        self._logins = ["UsePAM=yes", "PermitRootLogin=yes", f"AuthenticationMethods={method}"]
+        self._restart_sshd()
+        return password
+
+    def _restart_sshd(self):
+        self._stop_sshd()
         self.log.write_text("")
         env = " ".join(f"{name}={self.dpty.env[name]}" for name in ("HOME", "DPTY_HOME", "SHELL", "LANG"))
         settings = [f"ListenAddress=127.0.0.1:{self.port}", f"AuthorizedKeysFile={self.authorized_keys}"]
@@ -163,9 +180,9 @@ class Host:
             "MaxStartups=200",
             f"SetEnv={env}",
         ]
-        settings += ["PasswordAuthentication=no", "KbdInteractiveAuthentication=no"]
-        options = [f"-o{setting}" for setting in settings]
-        self._sshd = subprocess.Popen([SSHD, "-D", "-f", os.devnull, "-h", self.key, "-E", self.log, *options])
+        options = ["-D", "-f", os.devnull, "-h", self.key, "-E", self.log]
+        options += [f"-o{setting}" for setting in settings + self._logins]
+        self._sshd = subprocess.Popen([*self._launcher, SSHD, *options])
         until(lambda: "listening" in self.log.read_text(), describe=self.log.read_text)
 
     def close(self):
