@@ -1,5 +1,6 @@
 """A model that skips what a flood wipes out must end up just as one that is shown every byte."""
 
+import itertools
 import os
 import random
 import re
@@ -14,6 +15,7 @@ from dpty.screen.careful import CarefulScreen
 from dpty.screen.restore import restore, text
 from dpty.store import journal
 from dpty.system.folder import Folder
+from tests.support.driver import python, until
 
 RECORDINGS = os.environ.get("DPTY_TEST_RECORDINGS")
 SEEDS = int(os.environ.get("DPTY_TEST_SEEDS", 120))
@@ -99,16 +101,24 @@ class Counting(CarefulScreen):
         return super().feed(data)
 
 
+def scanned(batch, chance):
+    """In pieces, as the relay reads it."""
+    scan, cuts = skim.Scan(), sorted(chance.choices(range(len(batch)), k=8))
+    for start, end in itertools.pairwise([0, *cuts, len(batch)]):
+        scan.add(batch[start:end])
+    return scan
+
+
 def share_skipped(folder, chance, data, size, lines, *, batch, known=traits.UNKNOWN):
     """Checks the two models against each other, as they are and after being resized."""
     written = journal.Writer(Folder(str(folder), create=True), 64 * limits.MIB, size)
     behind, lazy, exact = lag.Lag(written, 64 * limits.MIB), *(Counting(*size, lines, known) for _ in range(2))
-    unread = chance.choice([1, 1, 3 * batch])
+    unread = chance.choice([0, 0, 3 * batch])
     while piece := data[written.end : written.end + chance.randint(batch // 2, batch)]:
         written.append(piece)
-        behind.show(lazy, piece, unread)
-        exact.feed(piece)
-    behind.show(lazy, b"", 0)
+        scan = None if unread else scanned(piece, chance)
+        assert behind.show(lazy, piece, unread, may_skim=True, scan=scan) == exact.feed(piece) or unread
+    behind.show(lazy, b"", 0, may_skim=False, scan=None)
     written.close()
     assert b"".join(restore(lazy)) == b"".join(restore(exact))
     assert lazy.signals == exact.signals
@@ -124,6 +134,7 @@ def in_miniature(monkeypatch):
     monkeypatch.setattr(lag, "_LARGE_BYTES", 64)
     monkeypatch.setattr(lag, "_FLOOD_BYTES", 0)
     monkeypatch.setattr(lag, "_PATIENCE", 0)
+    monkeypatch.setattr(lag, "_TRIAL_BYTES", 4000)
     monkeypatch.setattr(lag, "_MOST_BYTES", 12_000)
     monkeypatch.setattr(skim, "_LEAST_TAIL_BYTES", 64)
     monkeypatch.setattr(limits, "ROWS", 0)
@@ -166,6 +177,32 @@ def test_what_later_frames_leave_alone_is_kept(tmp_path, once, is_skipped):
     assert (share_skipped(tmp_path, random.Random(0), data, (80, 24), 100, batch=128 * 1024) > 0) == is_skipped
 
 
+def test_logs_are_skipped_though_a_clear_follows_them(tmp_path):
+    data = b"\x1b[32mline\x1b[m\r\n" * 200_000 + b"\x1b[H\x1b[2J$ "
+    assert share_skipped(tmp_path, random.Random(0), data, (80, 24), 2000, batch=128 * 1024) > 0.6
+
+
+def test_a_flood_with_no_shortcut_is_not_left_for_a_query_to_wait_on(tmp_path):
+    written = journal.Writer(Folder(str(tmp_path), create=True), 64 * limits.MIB, (80, 24))
+    behind, screen, lags = lag.Lag(written, 64 * limits.MIB), CarefulScreen(80, 24, 100), []
+    for _ in range(60):
+        written.append(batch := b"\x1b[24Hscrolls, and jumps\n" * 5000)
+        behind.show(screen, batch, 0, may_skim=True, scan=None)
+        lags.append(behind.size)
+    written.close()
+    assert 0 < max(lags) < limits.MIB
+
+
+@pytest.mark.parametrize("query", [b"\x1b[6n", b"\x1b[?25$p", b"\x1b]11;?\a", b"\x1b[" + b"0" * 80 + b"5n"])
+def test_a_query_is_found_wherever_it_is_cut(query):
+    data = b"\x1b[1mtext" + query + b"more\x1b[m"
+    for first, second in itertools.combinations(range(len(data)), 2):
+        skimmed, scan = skim.Skim(CarefulScreen(80, 24, 0), None), skim.Scan()
+        scan.add(data[first:second])
+        scan.add(data[second:])
+        assert not (skimmed.take(data[:first]) and skimmed.take(data[first:], scan))
+
+
 def test_cells_that_were_only_moved_are_not_taken_to_be_drawn_over():
     screen = CarefulScreen(80, 24, 100)
     screen.feed(b"kept")
@@ -173,6 +210,23 @@ def test_cells_that_were_only_moved_are_not_taken_to_be_drawn_over():
         draft = skim.Draft(screen)
         draft.sketch(drawing)
         assert bool(draft.stand_in(b"\x1b[0m", b"\x1b[70G\x1b[K")) == is_drawn_over
+
+
+def test_a_query_in_a_detached_flood_is_answered(dpty):
+    program = r"""
+import os, tty
+tty.setraw(0)
+lines = b"".join(b"\x1b[32m%070d\r\n" % number for number in range(100_000))
+with open(1, "wb") as out:
+    out.write(lines + b"abc\x1b[6n\r\n" + lines + b"end")
+with open("answer", "wb") as answer:
+    answer.write(os.read(0, 100))
+os.read(0, 1)
+"""
+    session = dpty.new(*python(program), options=["--size", "80x24"])
+    until(lambda: (dpty.project / "answer").exists() and (dpty.project / "answer").read_bytes() == b"\x1b[24;4R")
+    wanted = [*(f"{number:070}" for number in range(90_000, 100_000)), "end"]
+    until(lambda: dpty("screen", session, "--scrollback").split()[-10_001:] == wanted)
 
 
 def test_the_screen_is_right_after_an_attached_flood_of_redraws(dpty):
@@ -193,6 +247,7 @@ if RECORDINGS:
     def test_recordings_are_restored_exactly(tmp_path, in_miniature, monkeypatch, path):
         """Agents set much else as they draw, so each is also tried as a flood of one stretch of its drawing."""
         monkeypatch.setattr(lag, "_MOST_BYTES", 400_000)
+        monkeypatch.setattr(lag, "_TRIAL_BYTES", 100_000)
         size, data = tuple(map(int, path.suffixes[-2][1:].split("x"))), path.read_bytes()
         share_skipped(tmp_path / "whole", random.Random(0), data, size, 100, batch=4096)
         drawing, shares = re.sub(rb"\x1b\][^\a\x1b]*(?:\a|\x1b\\)|\x1b\[[\d;]*r", b"", data), []

@@ -38,9 +38,15 @@ class Checkpoints:
         """The restore sequence, or nothing if the screen has changed since."""
         return saved_screen.sequence(self._folder) if self._exact_for == self._moment() else b""
 
+    @property
+    def is_due(self) -> bool:
+        """For one during output."""
+        is_far = self._journal.end - self._at > max(self._max_bytes // 4, _WORTH_SAVING_BYTES)
+        return is_far and time.monotonic() > self._next_in_flood
+
     def during_output(self, screen: Screen) -> None:
-        is_due = self._journal.end - self._at > max(self._max_bytes // 4, _WORTH_SAVING_BYTES)
-        if is_due and screen.terminal.between_sequences and (began := time.monotonic()) > self._next_in_flood:
+        if self.is_due and screen.terminal.between_sequences:
+            began = time.monotonic()
             self.save(screen)
             self._next_in_flood = began + 50 * (time.monotonic() - began)  # at most 2% of a flood's time
 

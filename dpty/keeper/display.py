@@ -21,6 +21,7 @@ from dpty.screen import sequences
 from dpty.screen.careful import CarefulScreen
 from dpty.screen.ghostty import ScreenError
 from dpty.screen.restore import leave, restore, wipe
+from dpty.screen.skim import Scan
 from dpty.store import journal
 from dpty.store import screen as saved_screen
 from dpty.store import traits as saved_traits
@@ -68,7 +69,7 @@ class Display(Recorder):
         self._screen = CarefulScreen(*size[:2], ledger.setting("scrollback_lines"), self.traits)
         self._checkpoints = Checkpoints(folder, self._journal, self._max_bytes, stored)
         self._loaded_to, self._careful_until, self._busy_since = 0, 0.0, 0.0
-        self._lag = Lag(self._journal, self._max_bytes)
+        self._lag, self._scan = Lag(self._journal, self._max_bytes), Scan()
         self._tidied_at: int | None = None  # the journal's end when the scrollback was last compressed
         self._catch_up_timer, self._idle_timer = Timer(loop, self._catch_up_a_little), Timer(loop, self._on_idle)
         self._worker.run(
@@ -77,6 +78,7 @@ class Display(Recorder):
             )
         )
         self._idle_timer.start(_IDLE_SECONDS)
+        libc.keep_freed_memory()
 
     @property
     def is_stuck(self) -> bool:
@@ -151,15 +153,24 @@ class Display(Recorder):
         self._idle_timer.within(_IDLE_SECONDS)
         return self._worker.run(job)
 
+    def _look_ahead(self, data: bytes) -> None:
+        """Between reads, while the program refills its terminal. The worker could do it only by keeping the
+        interpreter's lock from the relay for longer than that takes."""
+        self._scan.add(data)
+
+    def _next_job(self) -> Callable[[bytes], bytes]:
+        scan, self._scan = self._scan, Scan()
+        return partial(self._absorb, scan if self._answering else None)
+
     def _on_absorbed(self, batch: bytes, done: Future[bytes]) -> None:
         self._idle_timer.start(_IDLE_SECONDS)
-        if self._lag.unread:
-            self._catch_up_timer.start(BATCH_SECONDS if len(batch) >= BATCH_BYTES else 0)
+        if self._lag.size:
+            self._catch_up_timer.start(0 if self._lag.unread and len(batch) < BATCH_BYTES else BATCH_SECONDS)
         super()._on_absorbed(batch, done)
 
     def _catch_up_a_little(self) -> None:
-        if self._lag.unread and not self._worker.unfinished:
-            done = self._worker.run(lambda: self._show(b"", self._lag.unread - _CATCH_UP_BYTES))
+        if (lag := self._lag).size and not self._worker.unfinished:
+            done = self._worker.run(lambda: self._show(b"", lag.unread - _CATCH_UP_BYTES, may_skim=lag.unread > 0))
             done.then(lambda: self._on_absorbed(b"", done))
 
     def _on_idle(self) -> None:
@@ -196,20 +207,24 @@ class Display(Recorder):
         is_short = end <= _MOST_REDRAWN_BYTES and len(journal.marks(folder)) <= _MOST_REDRAWN_MARKS
         return is_whole and is_short and self.is_faithful and not self._ledger.follows_crash
 
-    def _absorb(self, batch: bytes, answering: bool) -> bytes:
+    def _absorb(self, scan: Scan | None, batch: bytes) -> bytes:
+        """There is a scan if the batch's queries are ours to answer."""
         unread = self._lag.most_unread if len(batch) >= BATCH_BYTES else self._lag.unread - _CATCH_UP_BYTES
         fresh = batch[max(0, self._loaded_to - self._absorbed) :]  # the checkpoint may be from part way through it
-        is_journaled = self._append(batch)
-        replies = self._show(fresh, unread if is_journaled and not answering else 0)
-        return replies if answering else b""
+        can_reread = self._append(batch) and self._absorbed == self._journal.end
+        may_skim = can_reread and len(fresh) == len(batch)
+        replies = self._show(fresh, unread if may_skim and not scan else 0, may_skim=may_skim, scan=scan)
+        return replies if scan else b""
 
     def _catch_up(self) -> None:
-        self._show(b"", 0)
+        self._show(b"", 0, may_skim=False)
 
-    def _show(self, batch: bytes, unread: int) -> bytes:
+    def _show(self, batch: bytes, unread: int, *, may_skim: bool, scan: Scan | None = None) -> bytes:
         def show(screen: CarefulScreen) -> bytes:
-            replies = lag.show(screen, batch, max(0, unread))
-            self.title = screen.title
+            owes_checkpoint = self._checkpoints.is_due and not lag.size  # which a new skim would put off
+            replies = lag.show(screen, batch, max(0, unread), may_skim=may_skim and not owes_checkpoint, scan=scan)
+            if not lag.is_skimming:
+                self.title = screen.title
             if not lag.size:
                 self._checkpoints.during_output(screen)
             return replies

@@ -2,12 +2,9 @@
 
     shown to the model | skimmed | unread | the journal's end
 
-There is a lag only while a terminal is attached, since that answers the program's queries. Unread output has not been
-looked at. Skimmed output has been scanned, and when there is enough of it, or the model is needed, the model is shown
-only the part that still counts (see `screen/skim.py`).
-
-A detached flood is shown in full. Its queries are ours to answer, so it would have to be scanned at once, and that
-slows the relay more than the model does, which works without the interpreter's lock.
+Skimmed output has been scanned and holds no query. When there is enough of it, the flood pauses or the model is needed,
+the model is shown only the part that still counts (see `screen/skim.py`). Unread output has not even been scanned.
+There is some only while a terminal is attached, since that answers the program's queries.
 
 Both are read back from the journal, which must still hold them. So together they never exceed two thirds of its
 capacity, and there is none under a cap so small that one batch could push unseen bytes out.
@@ -16,7 +13,7 @@ capacity, and there is none under a cap so small that one batch could push unsee
 from __future__ import annotations
 
 from dpty.limits import MIB
-from dpty.screen.skim import Skim, first_cut
+from dpty.screen.skim import Scan, Skim, first_cut
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,6 +22,7 @@ if TYPE_CHECKING:
 
 _MOST_BYTES, _SMALLEST_CAP = 32 * MIB, 4 * MIB  # of each of the two
 _LARGE_BYTES, _FLOOD_BYTES = 32 * 1024, 512 * 1024  # a flood is this much output in large pieces
+_TRIAL_BYTES = 512 * 1024
 _PATIENCE = 8  # after a skim that saved little, this many times as much is shown in full
 
 
@@ -37,10 +35,16 @@ class Lag:
         self._skim: Skim | None = None
         self._skim_at = 0
         self._due = _FLOOD_BYTES  # before the next skim
+        self._is_trusted = False  # this flood has shown that it has shortcuts
 
     @property
     def size(self) -> int:
-        return self.unread + (self._skim.size if self._skim else 0)
+        """Safe on any thread."""
+        return self.unread + (skim.size if (skim := self._skim) else 0)
+
+    @property
+    def is_skimming(self) -> bool:
+        return self._skim is not None
 
     @property
     def most_unread(self) -> int:
@@ -48,9 +52,9 @@ class Lag:
 
     def start_afresh(self) -> None:
         """With a new model, or once the model has caught up and the output has stopped."""
-        self.unread, self._skim, self._due = 0, None, _FLOOD_BYTES
+        self.unread, self._skim, self._due, self._is_trusted = 0, None, _FLOOD_BYTES, False
 
-    def show(self, screen: CarefulScreen, batch: bytes, unread: int) -> bytes:
+    def show(self, screen: CarefulScreen, batch: bytes, unread: int, *, may_skim: bool, scan: Scan | None) -> bytes:
         """Deal with all but `unread` bytes of the journal, which ends with `batch`. Returns the replies to the batch's
         own queries: those in the bytes that were left unread were seen by a terminal."""
         end = self._journal.end
@@ -60,33 +64,44 @@ class Lag:
             self._feed(screen, entry.at, entry.data)
         if unread:
             return b""
+        if may_skim:
+            return self._feed(screen, end - len(batch), batch, scan) if batch else b""
         self._end_skim(screen)
         return screen.feed(batch)
 
-    def _end_skim(self, screen: CarefulScreen) -> None:
-        def reread(start: int, end: int) -> bytes:
-            return b"".join(entry.data for entry in self._journal.reread(at + start, at + end))
+    def _reread(self, start: int, end: int) -> bytes:
+        return b"".join(entry.data for entry in self._journal.reread(self._skim_at + start, self._skim_at + end))
 
+    def _end_skim(self, screen: CarefulScreen) -> None:
         skim, self._skim, at = self._skim, None, self._skim_at
         if skim:
-            skipped, instead = skim.shortcut(reread)
+            skipped, instead = skim.shortcut()
             screen.feed(instead)
             for entry in self._journal.reread(at + skipped, at + skim.size):
                 screen.feed(entry.data)
-            self._due = 0 if 2 * skipped > skim.size else _PATIENCE * max(skim.size, _LARGE_BYTES)
+            self._is_trusted = 2 * skipped > skim.size
+            self._due = 0 if self._is_trusted else _PATIENCE * max(skim.size, _LARGE_BYTES)
 
-    def _feed(self, screen: CarefulScreen, at: int, data: bytes) -> None:
-        is_large = len(data) >= _LARGE_BYTES
-        if not self._skim and is_large and self._due <= 0 and not screen.is_careful:
+    def _feed(self, screen: CarefulScreen, at: int, data: bytes, scan: Scan | None = None) -> bytes:
+        is_large, replies = len(data) >= _LARGE_BYTES, b""
+        if not self._skim and is_large and self._due <= 0 and self._has_room and not screen.is_careful:
             cut = first_cut(data)
-            screen.feed(data[:cut])
-            at, data = at + cut, data[cut:]
+            replies, at, data = screen.feed(data[:cut]), at + cut, data[cut:]
             if screen.terminal.between_sequences and not screen.widths.held:
-                self._skim, self._skim_at = Skim(screen), at
-        if (skim := self._skim) and at == self._skim_at + skim.size and skim.take(data):
-            if skim.size > _MOST_BYTES or self.size > self._journal.capacity * 2 // 3:
+                self._skim, self._skim_at = Skim(screen, self._reread), at
+        if (skim := self._skim) and at == self._skim_at + skim.size and skim.take(data, scan):
+            if self._is_long_enough(skim):
                 self._end_skim(screen)
-            return
+            return replies
         self._end_skim(screen)
         self._due = self._due - len(data) if is_large else max(self._due - len(data), _FLOOD_BYTES)
-        screen.feed(data)
+        return replies + screen.feed(data)
+
+    def _is_long_enough(self, skim: Skim) -> bool:
+        """One with no shortcut must end early, since a query after it waits until the model has been shown it all."""
+        if skim.size > _MOST_BYTES or self.size > self._journal.capacity * 2 // 3:
+            return True
+        if skim.size < _TRIAL_BYTES:
+            return False
+        self._is_trusted = self._is_trusted or skim.is_promising()
+        return not self._is_trusted

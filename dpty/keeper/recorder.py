@@ -119,6 +119,8 @@ class Recorder:
             self._batch_timer.start(_QUERY_SECONDS if answering else BATCH_SECONDS)
         self._pending.append(data)
         self._pending_bytes += len(data)
+        if answering:
+            self._look_ahead(data)
         if self._pending_bytes >= BATCH_BYTES:
             self.flush()
 
@@ -128,7 +130,7 @@ class Recorder:
 
     def flush(self) -> None:
         if self._pending:
-            batch, answering = b"".join(self._pending), self._answering
+            batch, job = b"".join(self._pending), self._next_job()
             self._pending, self._pending_bytes = [], 0
             self._queued_bytes += len(batch)
             self._batch_timer.cancel()
@@ -136,7 +138,7 @@ class Recorder:
 
             def absorb() -> bytes:
                 self._read_at = read_at
-                return self._absorb(batch, answering)
+                return job(batch)
 
             done = self._worker.run(absorb)
             done.then(lambda: self._on_absorbed(batch, done))
@@ -171,8 +173,14 @@ class Recorder:
         report = self._ledger.report
         return (worker or self._worker).run(lambda: self._loop.from_thread(report, topic, problem_with(what, job)))
 
-    def _absorb(self, batch: bytes, answering: bool) -> bytes:
-        """On the worker's thread. Returns the replies that the program is owed."""
+    def _look_ahead(self, data: bytes) -> None:
+        """At each piece of a batch whose queries are ours to answer."""
+
+    def _next_job(self) -> Callable[[bytes], bytes]:
+        """What the worker will do with the batch that is pending. It returns the replies that the program is owed."""
+        return self._journal_only
+
+    def _journal_only(self, batch: bytes) -> bytes:
         self._append(batch)
         return b""
 

@@ -32,7 +32,9 @@ if TYPE_CHECKING:
 
 _READ_BYTES = 64 * 1024
 _FLOOD_BYTES = 1024  # a read this large is worth following with another
-_RELAYED_BYTES = 7000  # larger writes fill the terminal, and the stages then take turns instead of overlapping
+_RELAYED_BYTES = (
+    7000  # a terminal holds little more, so with larger pieces the stages take turns instead of overlapping
+)
 _LAST_OUTPUT_BYTES = limits.MIB  # more than a pipe or terminal holds; a background job may never stop
 _REPLY_BACKLOG = limits.MIB  # a program that asks and never reads gets no more answers
 _KITTY_ENTER = re.compile(rb"\x1b\[13[;:\d]*u")
@@ -169,8 +171,8 @@ class Relay:
         try:
             data = os.read(fd, _READ_BYTES)
             if len(data) >= _FLOOD_BYTES:
-                is_shown = any(client.show and not client.is_gathering for client in self.clients)
-                data = _read_more(fd, data, _RELAYED_BYTES if is_shown else _READ_BYTES)
+                is_gathered = self.driver and self.driver.is_gathering
+                data = _read_more(fd, data, _READ_BYTES if is_gathered else _RELAYED_BYTES)
         except BlockingIOError:
             return False
         except OSError:

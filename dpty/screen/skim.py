@@ -12,7 +12,7 @@ there are two proofs, and without one nothing is skipped.
 from __future__ import annotations
 
 import re
-from collections import Counter, deque
+from collections import Counter
 
 from dpty import limits
 from dpty.screen import sequences
@@ -31,16 +31,19 @@ if TYPE_CHECKING:
 # Every sequence but those that draw, or are cut short by the end. It captures the switches, of which only the last of
 # each counts: the cursor's visibility, synchronized output, ASCII as the character set, and clearing the scrollback.
 _OTHER = (
-    rb"\x1b(?!\[[0-9;:]*+[m@-HKLMPSTX`df])(?!\[[012]?J|M|(?:\[[0-9;:?]*+|\()?\Z)"
+    rb"\x1b(?!\[[0-9;:]*+[m@-HKLMPSTX`df])(?!\[[012]?J|M|(?:\[[0-9;:?]{0,62}+|\()?\Z)"
     rb"(\[\?(?:25|2026)[hl]|\(B|\[3J|)"
 )
-_COLOUR, _UP_OR_JUMP = rb"\x1b\[[0-9;:]*+m", rb"\x1b(?:\[[0-9;:]*+[AFHLMSTdf]|M)"
+_LONGEST_UNFINISHED = 64
+_COLOUR, _UP = rb"\x1b\[[0-9;:]*+m", rb"\x1b\[([0-9]*+)[AF]"
+_JUMP = rb"\x1b(?:\[(?![0-9]{0,5}[AF])[0-9;:]*+[AFHLMSTdf]|M)"
 _PLAIN_PENS = (b"\x1b[0m", b"\x1b[m", b"\x1b[00m")
 _ODD_COLOUR = b"48;2;3;251;7m"
 _REVERSE_WRAP_MODES = (45, 1045)
 _LONGEST_RUN = 512 * 1024  # with no place to cut it
 _MOST_COMPARED_ROWS = 500  # of scrollback
 _LEAST_TAIL_BYTES, _MOST_TAIL_BYTES, _SAMPLE_BYTES = 64 * 1024, limits.MIB, 2048
+_NO_SHORTCUT = (0, b"")
 
 
 def first_cut(data: bytes) -> int:
@@ -60,95 +63,127 @@ def _has_links(terminal: Terminal) -> bool:
 
 def _descent(piece: bytes) -> int | None:
     """At least how many rows it moves down, if it never jumps."""
-    rows, moves = piece.count(b"\r\n"), re.findall(_UP_OR_JUMP, piece) if b"\x1b" in piece else []
-    for move, times in Counter(moves).items():
-        if not (up := re.fullmatch(rb"\x1b\[([0-9]{0,5})[AF]", move)):
-            return None
-        rows -= times * max(1, int(up[1] or 1))
-    return rows
+    if b"\x1b" not in piece:
+        return piece.count(b"\r\n")
+    if re.search(_JUMP, piece):
+        return None
+    ups = Counter(re.findall(_UP, piece))
+    return piece.count(b"\r\n") - sum(times * max(1, int(rows or 1)) for rows, times in ups.items())
+
+
+class Scan:
+    """The sequences that begin in some output, other than those that draw. It may be given that a piece at a time."""
+
+    def __init__(self) -> None:
+        self.switches: list[bytes] = []
+        self.is_plain = True  # there are no others
+        self._last = b""  # which may be unfinished
+
+    def add(self, data: bytes) -> None:
+        if self.is_plain and 0x1B in (text := self._last + data):
+            found = re.findall(_OTHER, text)
+            self.switches += found
+            self.is_plain = b"" not in found
+            self._last = text[at:] if (at := text.rfind(b"\x1b", -_LONGEST_UNFINISHED)) >= 0 else b""
 
 
 class Skim:
-    """Starts where `screen` is, which must be between sequences, and must not change while this is in use."""
+    """Starts where `screen` is, which must be between sequences, and must not change while this is in use.
 
-    def __init__(self, screen: Screen) -> None:
-        self._screen = screen
+    It keeps none of the output. `reread` gives any of that again, by offsets from the start.
+    """
+
+    def __init__(self, screen: Screen, reread: Callable[[int, int], bytes]) -> None:
+        self._screen, self._reread = screen, reread
         self.size = 0  # of all that it has taken
         self._uncut = b""
         self._switches: dict[bytes, None] = {}  # in the order last used
-        self._pens = blank_terminal(2, 1)
-        self._pens.write(_pen(screen.terminal))
-        self._cuts = [(0, b"")]  # the offset of each, and what sets the pen and switches as they are there
-        self._tail: deque[bytes] = deque()  # the pieces that the draft has not been given
-        self._draft: Draft | None = None
+        self._cuts = [(0, b"")]  # the offset of each, and what sets the switches as they are there
 
-    def take(self, data: bytes) -> bool:
-        """False if it holds more than plain drawing, a query for one. It is then not taken."""
-        text = self._uncut + data
+    def take(self, data: bytes, scanned: Scan | None = None) -> bool:
+        """False if it holds more than plain drawing, a query for one. It is then not taken.
+
+        `scanned` is a scan of just this data, if one has been made. Nothing here lets go of the interpreter's lock,
+        since each change of hands holds up the relay.
+        """
+        text, scan = self._uncut + data, Scan()
         cut = max(0, text.rfind(b"\r"), text.rfind(b"\x1b"))
-        switches = re.findall(_OTHER, text) if b"\x1b" in text else []
-        if b"" in switches or any(shift in data for shift in b"\x0e\x0f") or len(text) - cut > _LONGEST_RUN:
+        scan.add(text[: len(self._uncut) + first_cut(data) + 1] if scanned else text)
+        is_plain = scan.is_plain and (not scanned or scanned.is_plain)
+        if not is_plain or any(shift in data for shift in b"\x0e\x0f") or len(text) - cut > _LONGEST_RUN:
             return False
         self.size += len(data)
-        piece, self._uncut = text[:cut], text[cut:]
-        if piece:
-            self._note_cut(piece, switches)
-            self._add_to_draft(piece)
+        self._uncut = text[cut:]
+        if cut:
+            self._note_cut(scan.switches + (scanned.switches if scanned else []))
         return True
 
-    def shortcut(self, reread: Callable[[int, int], bytes]) -> tuple[int, bytes]:
-        """How many of its first bytes can be left out, and what to show in their place."""
-        if self._draft and len(self._cuts) > len(self._tail) + 1:
-            at, carried = self._cuts[-1 - len(self._tail)]
-            if instead := self._draft.stand_in(carried, b"".join(self._tail)):
-                return at, instead
-        return self._scrolled_away(reread) if self._scrolls_freely() else (0, b"")
+    def is_promising(self) -> bool:
+        """Whether more of the same would have a shortcut."""
+        is_scrolling = len(self._cuts) > 1 and (_descent(self._piece(len(self._cuts) - 2)) or 0) > self._screen.size[1]
+        return (is_scrolling and self._scrolls_freely()) or self._drawn_over() != _NO_SHORTCUT
 
-    def _note_cut(self, piece: bytes, switches: list[bytes]) -> None:
+    def shortcut(self) -> tuple[int, bytes]:
+        """How many of its first bytes can be left out, and what to show in their place."""
+        found = self._scrolled_away() if self._scrolls_freely() else _NO_SHORTCUT
+        return found if found[0] else self._drawn_over()
+
+    def _note_cut(self, switches: list[bytes]) -> None:
         """A switch just after the cut may be among these, and does no harm by coming twice."""
         for switch in reversed(dict.fromkeys(reversed(switches))):
             self._switches.pop(switch, None)
             self._switches[switch] = None
-        if b"\x1b" in piece:
-            since = 0
-            for plain in _PLAIN_PENS:
-                since = max(since, piece.rfind(plain, since))
-            self._pens.write(b"".join(re.findall(_COLOUR, piece[since:])))
-        carried = _pen(self._pens) + b"".join(b"\x1b" + switch for switch in self._switches)
-        self._cuts.append((self.size - len(self._uncut), carried))
+        self._cuts.append((self.size - len(self._uncut), b"".join(b"\x1b" + switch for switch in self._switches)))
 
-    def _add_to_draft(self, piece: bytes) -> None:
-        cols, rows = self._screen.size
-        if len(self._cuts) == 2 and not (self._scrolls_freely() and (_descent(piece) or 0) > rows):
-            self._draft = None if _has_links(self._screen.terminal) else Draft(self._screen)
-        if self._draft:
-            self._tail.append(piece)
-            sample = piece[-_SAMPLE_BYTES:]
-            frames = 4 * cols * rows * len(sample) // (len(sequences.strip(sample)) + 1)
-            wanted = min(max(frames, _LEAST_TAIL_BYTES), _MOST_TAIL_BYTES)
-            while self._draft and sum(map(len, self._tail)) - len(self._tail[0]) >= wanted:
-                if not self._draft.sketch(self._tail.popleft()):
-                    self._draft = None
-                    self._tail.clear()
+    def _carried_to(self, cut: int) -> tuple[int, bytes]:
+        """Its offset, and what sets the pen and the switches as they are there."""
+        pens, colours = blank_terminal(2, 1), []
+        for index in reversed(range(cut)):
+            piece = self._piece(index)
+            if b"\x1b" in piece:
+                reset = max(map(piece.rfind, _PLAIN_PENS))
+                colours.append(b"".join(re.findall(_COLOUR, piece[max(reset, 0) :])))
+                if reset >= 0:
+                    break
+        pens.write(_pen(self._screen.terminal) + b"".join(reversed(colours)))
+        return self._cuts[cut][0], _pen(pens) + self._cuts[cut][1]
+
+    def _piece(self, index: int) -> bytes:
+        return self._reread(self._cuts[index][0], self._cuts[index + 1][0])
 
     def _scrolls_freely(self) -> bool:
         terminal = self._screen.terminal
         has_margins = terminal.format_state(terminal=("scrolling_region",))
         return not (has_margins or any(map(terminal.mode, _REVERSE_WRAP_MODES)))
 
-    def _scrolled_away(self, reread: Callable[[int, int], bytes]) -> tuple[int, bytes]:
+    def _scrolled_away(self) -> tuple[int, bytes]:
         """One screenful takes the cursor to the bottom, and another clears the screen. A taller window may yet pull
-        rows out of the scrollback."""
-        screen = self._screen
+        rows out of the scrollback. What follows those rows may jump, as a `clear` does."""
+        screen, end = self._screen, self._cuts[-1][0]
         kept = 0 if screen.terminal.on_alternate_screen else screen.scrollback_lines
-        lacking = kept + 2 * screen.size[1] + limits.ROWS
+        lacking = needed = kept + 2 * screen.size[1] + limits.ROWS
         for index in range(len(self._cuts) - 2, 0, -1):
-            at, carried = self._cuts[index]
-            if (descent := _descent(reread(at, self._cuts[index + 1][0]))) is None:
+            if (descent := _descent(self._piece(index))) is not None:
+                if (lacking := lacking - descent) <= 0:
+                    return self._carried_to(index)
+            elif end - self._cuts[index][0] > _MOST_TAIL_BYTES:
                 break
-            if (lacking := lacking - descent) <= 0:
-                return at, carried
-        return 0, b""
+            else:
+                lacking = needed
+        return _NO_SHORTCUT
+
+    def _drawn_over(self) -> tuple[int, bytes]:
+        (cols, rows), end = self._screen.size, self._cuts[-1][0]
+        sample = self._reread(max(0, end - _SAMPLE_BYTES), end)
+        frames = 4 * cols * rows * len(sample) // (len(sequences.strip(sample)) + 1)
+        latest = end - min(max(frames, _LEAST_TAIL_BYTES), _MOST_TAIL_BYTES, end // 2)
+        pieces = sum(at <= latest for at, _ in self._cuts[1:])
+        if not pieces or _has_links(self._screen.terminal):
+            return _NO_SHORTCUT
+        draft, (at, carried) = Draft(self._screen), self._carried_to(pieces)
+        is_sketched = all(draft.sketch(self._piece(index)) for index in range(pieces))
+        instead = draft.stand_in(carried, self._reread(at, end)) if is_sketched else b""
+        return (at, instead) if instead else _NO_SHORTCUT
 
 
 class Draft:
