@@ -106,7 +106,8 @@ def test_a_draft_that_has_been_erased_is_none(dpty, agent):
 def test_a_key_that_comes_while_the_prompt_is_typed_is_not_submitted(dpty, agent):
     dpty("ask", agent, "one")
     terminal, program = dpty.attach(agent), psutil.Process(dpty.info(agent)["pid"])
-    with open(program.terminal(), "rb", opener=lambda path, flags: os.open(path, flags | os.O_NOCTTY)) as its_input:
+    device = f"/proc/{program.pid}/fd/0"
+    with open(device, "rb", opener=lambda path, flags: os.open(path, flags | os.O_NOCTTY)) as its_input:
         program.suspend()  # Enter waits until the text has been read
         ask = dpty.start("ask", agent, "two")
         before = until(lambda: unread_input(its_input.fileno()))

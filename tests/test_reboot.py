@@ -99,7 +99,8 @@ def test_a_typed_agent_that_dies_first_at_a_shutdown_is_still_resumed(dpty):
     dpty.wait(session, "agent --conversation abc --model big in /tmp")
     dpty("send", session, "-k", "ctrl-z", "-k", "enter")
     dpty.reach(session, kind="shell")
-    assert [process.name() for process in dpty.processes() if process.terminal()] == ["bash"]
+    inputs = [(os.readlink(f"/proc/{process.pid}/fd/0"), process.name()) for process in dpty.processes()]
+    assert [name for device, name in inputs if device.startswith("/dev/pts/")] == ["bash"]
 
 
 def test_a_typed_agent_that_was_quit_just_before_a_restart_stays_quit(dpty):

@@ -81,7 +81,7 @@ def test_the_program_inherits_no_odd_signal_state_or_descriptors(dpty):
     with open(f"/proc/{pid}/status") as status:
         masks = dict(line.split() for line in status if line.startswith(("SigIgn", "SigBlk")))
     assert int(masks["SigBlk:"], 16) == int(masks["SigIgn:"], 16) & 0x7FFFFFFF == 0
-    terminal = os.open(psutil.Process(pid).terminal(), os.O_RDONLY | os.O_NOCTTY)
+    terminal = os.open(f"/proc/{pid}/fd/0", os.O_RDONLY | os.O_NOCTTY)
     assert termios.tcgetattr(terminal)[0] & 0x4000  # IUTF8
     os.close(terminal)
 
