@@ -12,6 +12,7 @@ from dpty.api.clock import Clock
 from dpty.api.text import Manner, as_shown
 from dpty.screen import simple
 from dpty.screen.plain import PlainText
+from dpty.screen.sequences import RESET_EVERYTHING
 from dpty.store import journal, times
 from dpty.system.folder import Folder
 from tests.test_readers import random_steps, seeded
@@ -79,11 +80,13 @@ def test_stamped_text_is_the_text_of_logs(tmp_path, monkeypatch, seed):
     assert b"".join(text for _, text in timed_runs(writer)).split(b"\n") == expected.split(b"\n")
 
 
-def test_a_flood_of_simple_lines_is_not_put_through_the_terminal(tmp_path, monkeypatch):
+@pytest.mark.parametrize("before", [b"", b"\x1b(B\x1b[m", RESET_EVERYTHING], ids=["nothing", "sgr0", "a restart"])
+def test_a_flood_of_simple_lines_is_not_put_through_the_terminal(tmp_path, monkeypatch, before):
     from dpty.api.renderer import Renderer
 
     fed, feed, writer = [], Renderer.feed, writer_in(tmp_path)
     monkeypatch.setattr(Renderer, "feed", lambda self, data: fed.append(data) or feed(self, data))
+    writer.append(before, EPOCH)
     for second in range(100):
         writer.append("ine\r\n\t\x1b[32m✓\x1b[m l".encode() * 1000, EPOCH + second)
     writer.close()
@@ -91,11 +94,12 @@ def test_a_flood_of_simple_lines_is_not_put_through_the_terminal(tmp_path, monke
     assert sum(map(len, fed)) < writer.end / 10
 
 
-def test_every_ordinary_character_comes_out_as_it_went_in():
+@pytest.mark.parametrize("before", [b"", b"\x1b(B"])
+def test_every_ordinary_character_comes_out_as_it_went_in(before):
     characters = re.findall(f"[{simple.ORDINARY}]", "".join(map(chr, range(sys.maxunicode))))
     lines = "".join(f"{each}\r\nabcdef{each}{each} {each}\r\n" for each in characters).encode()
     plain = PlainText(7, 3)
-    assert (plain.feed(lines) + plain.finish()).split(b"\n") == simple.text_of(lines, 7).split(b"\n")
+    assert (plain.feed(before + lines) + plain.finish()).split(b"\n") == simple.text_of(lines, 7).split(b"\n")
 
 
 @seeded

@@ -32,6 +32,7 @@ _UPWARD = re.compile(rb"\x1b\[(\d{0,4})[AF]")
 _UNFINISHED = re.compile(
     rb"(?:\x1b(?:#|\[(?:[?\d;:]*|H(?:\x1b(?:\[0?)?)?))?|[\xc2-\xf4]|[\xe0-\xf4][\x80-\xbf]|[\xf0-\xf4][\x80-\xbf]{2})\Z"
 )
+_ASCII = rb"\x1b[()*+]B"  # as a character set, it alters nothing
 _LONGEST_HELD = 32
 _AUTOWRAP, _SIDE_MARGINS = 7, 69
 _CLEAR, _OPEN_STRING, _END_STRING = b"\x1b[H\x1b[J", b"\x1b]99999;", b"\x1b\\"
@@ -125,7 +126,7 @@ class PlainText:
         return (
             (terminal.cols, terminal.rows, terminal.cursor) == (cols, rows, (0, rows - 1))
             and bool(terminal.mode(_AUTOWRAP) and not terminal.mode(_SIDE_MARGINS))
-            and not terminal.format_state(terminal=("scrolling_region",), screen=("charsets",))
+            and not re.sub(_ASCII, b"", terminal.format_state(terminal=("scrolling_region",), screen=("charsets",)))
             and re.findall(rb"(\d+)G", terminal.format_state(terminal=("tabstops",)))
             == [b"%d" % column for column in range(9, cols, 8)]
             and last != b"\n"
