@@ -61,6 +61,9 @@ class Loop:
         self.readers.pop(fd, None)
         self.writers.pop(fd, None)
 
+    def has_input(self) -> bool:
+        return bool(select(self.readers, (), (), 0)[0])
+
     def run(self) -> None:
         while self.running:
             try:

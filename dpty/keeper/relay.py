@@ -88,7 +88,7 @@ class Relay:
         self.input_at = recorder.head  # the offset at the last `send` or Enter, or else at the program's start
         self.has_had_input = False
         self.is_awaiting_terminal = self._has_output = self._is_paused = False
-        self._on_output, self._vigil = self._relay, Vigil()
+        self._on_output, self._vigil = self._relay, Vigil(loop.has_input)
 
     @property
     def has_room(self) -> bool:

@@ -198,6 +198,7 @@ class TerminalMode(Mode):
         self._typist.before_keys(data)
         if self.relay.type(data):
             self.relay.note_input()
+        self.draft.on_keys(data)
         self.watcher.on_keys(data)
 
     def _make_recorder(self, tether: Tether, found: Inheritance, size: terminal.Size) -> Display:

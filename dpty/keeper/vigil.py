@@ -18,16 +18,18 @@ _REVIEW_SECONDS, _LEAST_IDLE_CORES = 0.25, 0.25
 
 
 class Vigil:
-    def __init__(self) -> None:
+    def __init__(self, has_work: Callable[[], bool]) -> None:
+        self._has_work = has_work
         self._is_worthwhile, self._reviewed_at, self._idle_seconds = True, 0.0, 0.0
 
     def keep(self, has_echoed: Callable[[], bool]) -> None:
-        """Until just after the echo has left."""
+        """Until just after the echo has left, or the next key has come."""
         deadline = monotonic() + _ECHO_SECONDS
         while self._is_worthwhile and monotonic() < deadline:
             if has_echoed():
                 deadline = monotonic() + _AFTER_ECHO_SECONDS
-                while monotonic() < deadline:
+                os.sched_yield()
+                while monotonic() < deadline and not self._has_work():
                     os.sched_yield()
                 break
             os.sched_yield()

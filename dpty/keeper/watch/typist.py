@@ -145,7 +145,6 @@ class Typist:
 
     def before_keys(self, data: bytes) -> None:
         """They come from the attached terminal."""
-        self._draft.on_keys(data)
         if data in _INTERRUPTS:
             self._make_way()
         if self._requests.open:

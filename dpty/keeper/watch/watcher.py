@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from dpty.store.record import Record
 
 _SHELL_INTERVAL, _AGENT_INTERVAL, _LAST_LOOK = 0.03, 0.1, 0.6
+_TYPING_INTERVAL, _ECHO_SECONDS, _STARTING_SECONDS = 0.25, 0.05, 1.0
 _SUSPEND_SECONDS = 0.3
 _FIRST_MESSAGE_SECONDS, _BLIND_SECONDS = 10.0, 2.0
 _STORAGE_INTERVAL = 0.5
@@ -45,6 +46,11 @@ def conversation_now(seen: str | None, before: str | None, *, has_had_enter: boo
     """What to believe after an observation. As there, None is unknown and empty is a new one with no id yet."""
     is_starting_up = seen == "" and not has_had_enter  # which looks just like a cleared conversation
     return before if seen is None or is_starting_up else seen
+
+
+def shell_interval(since_key: float, since_enter: float) -> float:
+    """Between looks. The echo of a line that is being typed is seldom news, and a look would delay the next."""
+    return _TYPING_INTERVAL if since_key < _ECHO_SECONDS and since_enter > _STARTING_SECONDS else _SHELL_INTERVAL
 
 
 class Watcher:
@@ -121,7 +127,8 @@ class Watcher:
 
     def on_output(self) -> None:
         self.output_at = time.monotonic()
-        interval = _AGENT_INTERVAL if self.agent else _SHELL_INTERVAL
+        since_key, since_enter = self.output_at - self._relay.typed_at, self.output_at - self._relay.entered_at
+        interval = _AGENT_INTERVAL if self.agent else shell_interval(since_key, since_enter)
         pause = self._looked_at + interval - self.output_at
         # If more output is coming, the look goes with its batch, which is timed to be out of an echo's way.
         self._soon.within(max(pause, _SHELL_INTERVAL) if pause > 0 else 0)
