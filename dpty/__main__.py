@@ -7,6 +7,7 @@ import sys
 
 def main() -> None:
     gc.disable()  # importing makes no garbage, and looking for some costs a millisecond or two
+    sys.unraisablehook = _interrupt_again
     status = 130
     try:
         status = _run()
@@ -18,6 +19,17 @@ def main() -> None:
         except (OSError, AttributeError):
             pass
     os._exit(status)  # everything is flushed, and tearing the interpreter down takes 4 ms
+
+
+def _interrupt_again(unraisable: "sys.UnraisableHookArgs") -> None:
+    """Python drops a Ctrl-C that lands in a finaliser, and a command that follows output would then run on."""
+    if unraisable.exc_type is not KeyboardInterrupt:
+        sys.__unraisablehook__(unraisable)
+        return
+    import signal
+
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_REAL, 0.01)  # once this has returned
 
 
 def _arrive(encoded: str) -> list[str]:

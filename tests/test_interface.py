@@ -5,6 +5,7 @@ import re
 import runpy
 import shutil
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -138,3 +139,15 @@ def test_doctor_gives_advice_without_failing_and_fails_on_a_fault(dpty):
     dpty.new("cat", options=["-C", "gone"])
     (dpty.project / "gone").rmdir()
     until(lambda: "could not be resumed" in dpty("doctor", status=1))
+
+
+def test_a_ctrl_c_that_lands_in_a_finaliser_still_ends_the_command():
+    program = """
+import signal, time
+from dpty import __main__
+class Doomed:
+    def __del__(self): signal.default_int_handler(signal.SIGINT, None)
+__main__._run = lambda: bool(Doomed()) and time.sleep(20) or 0
+__main__.main()"""
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True)
+    assert (ended.returncode, ended.stderr) == (130, b"")

@@ -61,7 +61,9 @@ class Connection:
 
     def _next_frame(self, timeout: float | None) -> tuple[dict[str, Any], bytes]:
         while (frame := self._decoder.next()) is None:
-            if timeout is not None and not sockets.is_readable(self.peer, timeout):
+            if timeout is None:
+                sockets.await_input(self.peer)
+            elif not sockets.is_readable(self.peer, timeout):
                 raise TimeoutError
             data, _ = sockets.receive(self.peer)
             if not data:

@@ -114,6 +114,14 @@ def receive(peer: Socket) -> tuple[bytes, list[int]]:
     return data, fds
 
 
+def await_input(peer: Socket) -> None:
+    """`receive` first maps a large buffer. A Ctrl-C that came during that would not end its wait."""
+    try:
+        peer.recv(1, _socket.MSG_PEEK)
+    except ConnectionError:
+        pass  # receiving will give the end
+
+
 def is_readable(peer: Socket, timeout: float) -> bool:
     poller = select.poll()
     poller.register(peer.fileno(), select.POLLIN)
