@@ -42,7 +42,8 @@ def lock_key(network):
 
 @pytest.mark.parametrize("method", ["passphrase", "password", "keyboard-interactive"])
 def test_a_secret_is_asked_for_once_by_commands_and_after_each_outage_by_an_attach(dpty, network, box, xterm, method):
-    secret, prompt = lock_key(network) if method == "passphrase" else box.want_password(method), "assphrase|assword"
+    secret = lock_key(network) if method == "passphrase" else box.want_password(method)
+    prompt = {"passphrase": "passphrase", "password": "password:", "keyboard-interactive": "Password:"}[method]
     session = box.dpty.shell()
     name_hosts(dpty, "box")
     assert "the login was refused" in dpty.error("status", "--all-hosts")
@@ -64,7 +65,7 @@ def test_a_secret_is_asked_for_once_by_commands_and_after_each_outage_by_an_atta
             box.relay.cut()
     terminal.type(b"\x1b[?62c")
     terminal.detach()
-    assert secret not in box.dpty("logs", session) + "".join(shown(xterm, terminal))
+    assert secret.split()[-1] not in box.dpty("logs", session) + "".join(shown(xterm, terminal))
 
 
 def test_ctrl_c_leaves_a_prompt(dpty, network, box):

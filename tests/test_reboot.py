@@ -4,6 +4,7 @@ import os
 import random
 import shutil
 import signal
+import subprocess
 import time
 from itertools import pairwise
 
@@ -99,8 +100,9 @@ def test_a_typed_agent_that_dies_first_at_a_shutdown_is_still_resumed(dpty):
     dpty.wait(session, "agent --conversation abc --model big in /tmp")
     dpty("send", session, "-k", "ctrl-z", "-k", "enter")
     dpty.reach(session, kind="shell")
-    inputs = [(os.readlink(f"/proc/{process.pid}/fd/0"), process.name()) for process in dpty.processes()]
-    assert [name for device, name in inputs if device.startswith("/dev/pts/")] == ["bash"]
+    pids = ",".join(str(process.pid) for process in dpty.processes())  # psutil lists terminals only once
+    rows = subprocess.check_output(["ps", "-o", "tty=,comm=", "-p", pids], text=True).splitlines()
+    assert [row.split()[1] for row in rows if not row.startswith("?")] == ["bash"]
 
 
 def test_a_typed_agent_that_was_quit_just_before_a_restart_stays_quit(dpty):
