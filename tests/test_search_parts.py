@@ -1,5 +1,6 @@
 """The short cuts that make a search quick give what the long way does, and each line gets its true time."""
 
+import functools
 import random
 import re
 import sys
@@ -100,6 +101,34 @@ def test_every_ordinary_character_comes_out_as_it_went_in(before):
     lines = "".join(f"{each}\r\nabcdef{each}{each} {each}\r\n" for each in characters).encode()
     plain = PlainText(7, 3)
     assert (plain.feed(before + lines) + plain.finish()).split(b"\n") == simple.text_of(lines, 7).split(b"\n")
+
+
+@functools.cache
+def members(ranges):
+    return re.findall(f"[{ranges}]", "".join(map(chr, range(0x20000))))
+
+
+@pytest.mark.parametrize("before", [b"", b"\x1b[?2027l"], ids=["joined", "apart"])
+@seeded
+def test_whatever_is_taken_for_simple_comes_out_of_a_terminal_the_same(seed, before):
+    chance, taken = random.Random(seed), 0
+    kinds = [members(each) for each in (simple.JOINING, simple.INVISIBLE, simple.PICTURED, "क-्", "\u200d\ufe0f")]
+    kinds += [[*"ab  \t\r漢é👩💻\0", "\x1b[0m", "\x1b(B", "\x1b[31m", "\x1b[3", "\u0301" * 70]] * 4
+    for _ in range(200):
+        words = [chance.choice(chance.choice(kinds)) for _ in range(chance.randint(1, 12))]
+        line, cols = "".join([*words, "\r\n"]).encode(), chance.randint(2, 12)
+        if (text := simple.text_of(line, cols)) is not None:
+            plain = PlainText(cols, 3)
+            assert plain.feed(before + line + b"end") + plain.finish() == text + b"end", (cols, words)
+            taken += 1
+    assert taken > 20
+
+
+@pytest.mark.parametrize(
+    "line", ["⚠️ 👩‍💻 🇫🇷 👍🏽", "निर्दिष्ट संसाधन", "\u200fשָׁלוֹם\u200e", "สวัสดี", "\x1b[1mok\x1b(B\x1b[m"]
+)
+def test_emoji_scripts_and_marks_of_direction_need_no_terminal(line):
+    assert simple.text_of(f"{line}\r\n".encode(), 80) == re.sub(r"\x1b(\(B|\[1?m)", "", f"{line}\n").encode()
 
 
 @seeded

@@ -130,7 +130,7 @@ class PlainText:
             and re.findall(rb"(\d+)G", terminal.format_state(terminal=("tabstops",)))
             == [b"%d" % column for column in range(9, cols, 8)]
             and last != b"\n"
-            and lines_of(terminal, 0, rows - 1, notes.head).endswith(last)
+            and invisible.put_back(lines_of(terminal, 0, rows - 1, notes.head)).endswith(last)
         )
 
     def save(self) -> bytes:

@@ -11,10 +11,22 @@ ORDINARY = (
     "\u3001-\u3029\u3041-\u3096\u30a0-\u30ff\u4e00-\u9fff\uac00-\ud7a3\uff01-\uff9d"
     "\U0001f300-\U0001f3fa\U0001f400-\U0001faff"
 )
+# Those that may share the cell before them: accents, scripts that are written in clusters, and parts of emoji. A
+# terminal keeps them unless there is no such cell, or it is full.
+JOINING = (
+    "\u0300-\u036f\u0483-\u0489\u0591-\u05c7\u0600-\u061f\u064b-\u065f\u066a-\u06ff\u0900-\u0eff\u200c\u200d"
+    "\U0001f1e6-\U0001f1ff\U0001f3fb-\U0001f3ff"
+)
+INVISIBLE = "\u200b\u200e\u200f\u2028-\u202e\u2060-\u206f\ufeff"
+# A terminal keeps U+FE0F only after certain characters. These are the ones that programs often print.
+PICTURED = "ℹ⏭⏱⏸▶☑♀♂♻⚙⚠✂✈✉✏✔✖❄❤➡⬆⬇🏗🖥🗂🗑🛠🛡"
 _UNUSUAL = f"[^\t\r\n{ORDINARY}]"  # it takes 2 ms to compile, and most output is ASCII
+_UNKNOWN = f"[^\t\r\n{ORDINARY}{JOINING}{INVISIBLE}\ufe0f]"
+_STRAY = f"[\t\r\n](?!\\w)[{JOINING}]", f"\ufe0f(?<![{PICTURED}]\ufe0f)"
+_HIGH_BITS, _FULL_CELL = bytes(code >> 7 for code in range(256)), b"\1" * 120  # a cell holds 65 characters
 _PRINTABLE = bytes(range(32, 127))
 _COLOUR = re.compile(rb"\x1b\[[0-9;:]*+m")
-_OTHER_SEQUENCE = re.compile(rb"\x1b(?!\[[0-9;:]*+m)")
+_OTHER_SEQUENCE = re.compile(rb"\x1b(?!\[[0-9;:]*+m|\(B)")
 _UNTIDY_END = re.compile(rb"\r(?:(?!\n)|(?<=[ \t]\r))")
 _SAMPLE_BYTES, _TAB = 256, 8
 
@@ -25,30 +37,42 @@ def text_of(lines: bytes, cols: int) -> bytes | None:
     if b"\x1b" in lines:
         if _OTHER_SEQUENCE.search(lines, 0, max(_SAMPLE_BYTES, lines.find(b"\n", _SAMPLE_BYTES))):
             return None  # a quick way out for the output of full-screen programs
-        bare = b"".join(_COLOUR.split(lines))
+        bare = _without_colours(lines)
     rest = bare.translate(None, _PRINTABLE)
     is_usual = rest == b"\r\n" * (len(rest) // 2)
-    if not (is_usual or _is_ordinary(lines, rest)):
+    if not (is_usual or _is_ordinary(lines, bare, rest)):
         return None
     if _UNTIDY_END.search(bare) or not (is_usual or bare.count(b"\r\n") == rest.count(b"\n")):
         return _line_by_line(bare, cols)
     return _line_by_line(bare, cols) if b"\t" in rest else bare.replace(b"\r", b"")
 
 
-def _is_ordinary(lines: bytes, rest: bytes) -> bool:
+def _without_colours(lines: bytes) -> bytes:
+    """Half of them are resets, which need no pattern. NULs, which show nothing, keep what is around those apart."""
+    for reset in (b"\x1b[0m", b"\x1b(B") if b"(" in lines else (b"\x1b[0m",):
+        lines = lines.replace(reset, bytes(len(reset)))
+    return b"".join(_COLOUR.split(lines)).translate(None, b"\0")
+
+
+def _is_ordinary(lines: bytes, bare: bytes, rest: bytes) -> bool:
     if rest.isascii():
         return not rest.translate(None, b"\t\r\n")
     try:
         lines.decode()  # a colour in the middle of a character spoils it
-        return not re.search(_UNUSUAL, rest.decode())
     except UnicodeError:
         return False
+    if not re.search(_UNUSUAL, others := rest.decode()):
+        return True
+    if re.search(_UNKNOWN, others) or _FULL_CELL in bare.translate(_HIGH_BITS):
+        return False
+    text = "\n" + bare.decode()
+    return not any(re.search(stray, text) for stray in _STRAY)
 
 
 def _line_by_line(bare: bytes, cols: int) -> bytes | None:
     lines = [line.rstrip(b"\r") for line in bare.split(b"\r\n")]
     if b"\t" in bare:
-        last_stop = (cols - 1) // _TAB * _TAB
+        last_stop = (cols - 2) // _TAB * _TAB  # with room after it for a wide character
         leads = [line.rpartition(b"\t")[0] for line in lines if b"\t" in line]
         if not b"".join(leads).isascii() or max(map(len, map(bytes.expandtabs, leads))) >= last_stop:
             return None
