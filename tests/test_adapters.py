@@ -121,6 +121,31 @@ def test_other_modes_are_not_conversations(line):
 
 
 @pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("claude", "daemon remote-control rc remote bridge sync project self-hosted-runner"),
+        ("grok", "share workspace v disk-usage"),
+        ("opencode", "plug"),
+        ("codex", "execpolicy tcp-tunnel git-credential responses-api-proxy"),
+    ],
+)
+def test_subcommands_that_help_hides_are_not_prompts(name, words):
+    assert [word for word in words.split() if agents.AGENTS[name].is_conversation([name, word], False)] == []
+
+
+@pytest.mark.parametrize(
+    ("env", "root"),
+    [
+        ({}, "/h/.cursor"),
+        ({"XDG_CONFIG_HOME": "/x"}, "/x/cursor"),
+        ({"XDG_CONFIG_HOME": "/x", "CURSOR_CONFIG_DIR": "/c"}, "/c"),
+    ],
+)
+def test_cursors_chats_are_where_its_variables_say(env, root):
+    assert agents.AGENTS["cursor-agent"].usual_root({"HOME": "/h"} | env) == root
+
+
+@pytest.mark.parametrize(
     "line", ["vim claude", "sh -c claude", "bwrap claude", "less codex.js", "python -m gemini", "sh run.sh claude"]
 )
 def test_other_programs_are_not_agents(line):

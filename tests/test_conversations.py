@@ -15,7 +15,7 @@ from dpty.keeper.watch import activity
 from dpty.keeper.watch.sight import Sight, View
 from dpty.store.record import EARLIER_CONVERSATIONS, Record, dump_record, load_record
 from dpty.values import replace
-from tests.support.driver import until
+from tests.support.driver import cmdline, is_alive, until
 from tests.test_real_agents import hear, history, kill, say, type_into_shell
 from tests.test_requests import parked
 
@@ -187,6 +187,40 @@ def test_agents_return_when_a_version_managers_link_has_gone(dpty):
         dpty.wait(session, "agent --conversation abc")
 
 
+def test_real_agents_return_when_fnms_link_has_gone(dpty, sandbox):
+    (real := dpty.root / "v20").mkdir()
+    for name in ("claude", "codex", "node"):
+        (real / name).symlink_to(os.path.realpath(shutil.which(name, path=dpty.env["PATH"])))
+    (link := dpty.root / "fnm_multishells/1").parent.mkdir()
+    link.symlink_to(real)
+    dpty.env["PATH"] = f"{dpty.bin}:/bin"  # where neither agent is
+    direct, shell = dpty.new("claude", "say:one", env={"PATH": f"{link}:{dpty.env['PATH']}"}), dpty.shell()
+    dpty("send", shell, f"PATH={link}:$PATH; codex say:uno")
+    hear(dpty, direct, "one")
+    hear(dpty, shell, "uno")
+    link.unlink()
+    reboot(dpty)
+    for session, before, after in ((direct, "one", "two"), (shell, "uno", "dos")):
+        say(dpty, session, after)
+        assert history(sandbox, after) == [f"say:{before}", f"heard:{before}", f"say:{after}"]
+    dpty.power_cut()  # codex's server outlives a stop on purpose
+
+
+def test_a_typed_claudes_account_is_not_left_to_the_shell(dpty, sandbox):
+    (dpty.home / "work").mkdir()
+    shutil.copy(dpty.home / ".claude.json", dpty.home / "work")
+    session = dpty.shell()
+    dpty("send", session, "CLAUDE_CONFIG_DIR=~/work claude say:one")
+    hear(dpty, session, "one")
+    reboot(dpty)
+    say(dpty, session, "two")
+    assert history(sandbox, "two") == ["say:one", "heard:one", "say:two"]
+    dpty("send", session, "/exit")
+    dpty.reach(session, kind="shell")
+    dpty("send", session, "echo account-${CLAUDE_CONFIG_DIR:-usual}")
+    dpty.wait(session, "account-usual")
+
+
 def test_a_launch_that_refuses_our_additions_is_tried_as_typed(dpty):
     dpty.script("claude", 'test "$1" = novel || exit 1; echo "ran <$*>"; exec cat')
     session = dpty.new("claude", "novel")
@@ -255,6 +289,9 @@ def test_a_claude_moved_to_the_background_is_followed(dpty, sandbox):
     dpty.wait(session, "--activity", "idle")
     kill(dpty, session)
     say(dpty, session, "three")
+    daemons = [process for process in dpty.processes() if "daemon" in cmdline(process)]
+    dpty("restart", session)
+    assert [is_alive(process.pid) for process in daemons] == [True]
     reboot(dpty)
     say(dpty, session, "four")
     assert [word for word in history(sandbox, "four") if "say" in word] == [

@@ -1,17 +1,19 @@
 """When to type, when to list a dialog, and what a request's summary says. No processes."""
 
 import json
+from unittest.mock import MagicMock, Mock
 
 import pytest
 
 from dpty.agents import AGENTS, line_protocols, summaries
 from dpty.agents.base import Agent, Dialog
 from dpty.errors import Conflict, InvalidInput, NotFound
-from dpty.keeper.watch import requests
+from dpty.keeper.watch import dialogs, requests
 from dpty.keeper.watch.dialogs import HookedWait, Sighting, due_at, follow_wait
 from dpty.keeper.watch.notifier import is_attended
 from dpty.keeper.watch.sight import View
 from dpty.keeper.watch.typist import Reader, has_started, is_interrupt, keystrokes
+from tests.test_adapters import CODEX_ASKS
 
 LISTENING = View(text="> ", accepts_paste=True)
 DIALOG = Dialog(summary="ls", approve="y", deny="escape")
@@ -153,3 +155,20 @@ def test_somebody_is_there_only_at_a_live_terminal_with_a_recent_key():
     assert is_attended(**there)
     for change in ({"is_attached": False}, {"is_stalled": True}, {"silent_for": 21}):
         assert not is_attended(**there | change)
+
+
+@pytest.mark.parametrize(("command", "typed_at", "keys"), [("echo a", 1, [b"y"]), ("rm b", 1, []), ("echo a", 2, [])])
+def test_the_last_look_before_a_key_refuses_a_dialog_that_has_changed(monkeypatch, command, typed_at, keys):
+    """The agent may redraw, or someone may type, between the watcher's look and the key."""
+
+    async def ask(_question, _otherwise):
+        return CODEX_ASKS.format(f"  $ {command}"), b"y"
+
+    codex, pressed = AGENTS["codex"], []
+    monkeypatch.setattr(dialogs.streams, "unread_input", lambda _fd: 0)
+    relay = Mock(typed_at=typed_at, inlet=Mock(size=0, write=pressed.append), run=MagicMock())
+    owner = Mock(_shown=Mock(typed_at=1), _relay=relay, _display=Mock(ask=ask))
+    press = dialogs.Dialogs._press(owner, codex, codex.dialog(CODEX_ASKS.format("  $ echo a")), requests.ALLOW, None)
+    with pytest.raises(StopIteration if keys else Conflict, match=None if keys else "dialog has changed"):
+        press.send(None)
+    assert pressed == keys
