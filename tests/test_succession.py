@@ -57,6 +57,17 @@ def test_rousing_starts_the_keeper_of_that_session_alone(dpty):
     assert dpty.info(other)["keeper_pid"] is None
 
 
+def test_a_knock_has_an_awake_keeper_expand_its_scrollback_for_a_while(dpty):
+    session = dpty.new("sh", "-c", "seq -f '%070g' 10000; exec cat", options=["--size", "200x24"])
+    dpty.wait(session, "010000")
+    keeper, shown = psutil.Process(dpty.info(session)["keeper_pid"]), dpty("screen", session, "--scrollback")
+    expanded = keeper.memory_info().rss - 8_000_000  # half of its cells
+    until(lambda: keeper.memory_info().rss < expanded)
+    until(lambda: rouse(dpty.env["DPTY_HOME"], session) or keeper.memory_info().rss > expanded)
+    until(lambda: keeper.memory_info().rss < expanded)
+    assert dpty("screen", session, "--scrollback") == shown
+
+
 def test_an_idle_keeper_leaves_and_nothing_else_changes(restless):
     dpty, session = restless, restless.shell("-l", "k=v")
     dpty("send", session, r"cd /usr; printf '\033]2;mine\007'; sleep 600")

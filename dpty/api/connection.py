@@ -108,10 +108,10 @@ def connect(
 
 
 def rouse(home: str, reference: str) -> None:
-    """Start an idle session's keeper, and do not wait for it. Whoever then connects will meet any error."""
+    """Have a session get ready for a terminal, and do not wait for it. Whoever then connects will meet any error."""
     try:
         for files in (state.SessionFiles(home, pair[0]) for pair in state.names(home).items() if reference in pair):
-            if not files.stored_status().keeper_pid and (peer := sockets.connect(files.folder)):
+            if peer := sockets.connect(files.folder):
                 peer.close()
     except (OSError, errors.DptyError):
         pass

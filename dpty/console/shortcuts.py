@@ -61,7 +61,7 @@ def take(words: list[str]) -> int | None:
 
 
 def _prepare(words: list[str]) -> None:
-    """Start the keeper that the command is likely to need, so that it loads while click does."""
+    """Start or alert the keeper that the command is likely to need, so that it gets ready while we load."""
     if words[:1] in (["attach"], ["a"]) and len(words) > 1:
         from dpty.api.connection import rouse
 

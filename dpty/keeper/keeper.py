@@ -47,7 +47,7 @@ class Keeper:
         self._bulletin = Bulletin(loop, ledger.found_status, self._status, self._on_news)
         self._mode = mode(loop, ledger, life, tether, found, order, self._on_change)
         self._notifier = Notifier(loop, ledger, self._mode.relay, self._mode.is_finish_worth_telling)
-        self._server = server = Server(loop, ledger, tether, found, self._handle)
+        self._server = server = Server(loop, ledger, tether, found, self._handle, self._mode.expect_terminal)
         self._repair = Repair(loop, ledger, life, self._mode, server)
         course = (
             Course(

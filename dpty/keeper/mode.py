@@ -148,6 +148,9 @@ class Mode:
     def alert(self, peer: Peer, data: bytes) -> None:
         """Only a terminal can be alerted."""
 
+    def expect_terminal(self) -> None:
+        """One is about to attach."""
+
     def fit_terminal(self) -> None:
         """An attached terminal's size may have changed."""
 

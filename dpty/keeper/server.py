@@ -150,9 +150,13 @@ class Peer:
 
 
 class Server:
-    """Connections wait in the socket's queue until it is opened."""
+    """Connections wait in the socket's queue until it is opened. One that hangs up with no greeting is a knock, by which
+    `dpty attach` says that it is on its way."""
 
-    def __init__(self, loop: Loop, ledger: Ledger, tether: Tether, found: Inheritance, handle: Handler) -> None:
+    def __init__(
+        self, loop: Loop, ledger: Ledger, tether: Tether, found: Inheritance, handle: Handler, on_knock: Callback
+    ) -> None:
+        self._on_knock = on_knock
         self._loop, self._ledger, self._tether, self._handle = loop, ledger, tether, handle
         self.used_at = 0.0  # when the last client left
         self._peers: list[Peer] = []
@@ -199,6 +203,8 @@ class Server:
     def _on_gone(self, peer: Peer) -> None:
         self._peers.remove(peer)
         self.used_at = time.monotonic()
+        if not peer.is_trusted:
+            self._on_knock()
 
     def _accept(self) -> None:
         strangers = [peer for peer in self._peers if not peer.is_trusted]

@@ -141,6 +141,9 @@ class TerminalMode(Mode):
     def alert(self, peer: Peer, data: bytes) -> None:
         self._terminals.alert(peer, data)
 
+    def expect_terminal(self) -> None:
+        self.recorder.ask(Screen.expand, None, reads_history=True)
+
     def fit_terminal(self) -> None:
         self._terminals.fit()
 

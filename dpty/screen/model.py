@@ -141,6 +141,11 @@ class Screen:
         self._limit_scrollback()
         self.terminal.compress()
 
+    def expand(self) -> None:
+        """Undo `compress`, as reading any row of a page does."""
+        for row in range(0, self.terminal.history_rows, max(1, _CELLS_IN_A_PAGE // self.size[0] // 2)):
+            self.terminal.cell(0, row)
+
     def _take_step(self, step: int) -> None:
         if step == settings.PUSH_TITLE:
             self.settings.push_title(self.raw_title)
