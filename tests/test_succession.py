@@ -61,7 +61,8 @@ def test_a_knock_has_an_awake_keeper_expand_its_scrollback_for_a_while(dpty):
     session = dpty.new("sh", "-c", "seq -f '%070g' 10000; exec cat", options=["--size", "200x24"])
     dpty.wait(session, "010000")
     keeper, shown = psutil.Process(dpty.info(session)["keeper_pid"]), dpty("screen", session, "--scrollback")
-    expanded = keeper.memory_info().rss - 8_000_000  # half of its cells
+    empty = psutil.Process(dpty.info(dpty.new("cat"))["keeper_pid"])
+    expanded = empty.memory_info().rss + 10_000_000  # its cells take 16 MB
     until(lambda: keeper.memory_info().rss < expanded)
     until(lambda: rouse(dpty.env["DPTY_HOME"], session) or keeper.memory_info().rss > expanded)
     until(lambda: keeper.memory_info().rss < expanded)

@@ -171,7 +171,8 @@ class Relay:
         try:
             data = os.read(fd, _READ_BYTES)
             if len(data) >= _FLOOD_BYTES:
-                is_gathered = self.driver and self.driver.is_gathering
+                # Without newlines for the kernel to translate, output comes faster than we take it in small pieces.
+                is_gathered = self.driver.is_gathering if self.driver else not (self.clients or 10 in data)
                 data = _read_more(fd, data, _READ_BYTES if is_gathered else _RELAYED_BYTES)
         except BlockingIOError:
             return False
