@@ -116,7 +116,7 @@ def share_skipped(folder, chance, data, size, lines, *, batch, known=traits.UNKN
     unread = chance.choice([0, 0, 3 * batch])
     while piece := data[written.end : written.end + chance.randint(batch // 2, batch)]:
         written.append(piece)
-        scan = None if unread else scanned(piece, chance)
+        scan = None if unread or chance.random() < 0.2 else scanned(piece, chance)
         assert behind.show(lazy, piece, unread, may_skim=True, scan=scan) == exact.feed(piece) or unread
     behind.show(lazy, b"", 0, may_skim=False, scan=None)
     written.close()
@@ -191,6 +191,19 @@ def test_a_flood_with_no_shortcut_is_not_left_for_a_query_to_wait_on(tmp_path):
         lags.append(behind.size)
     written.close()
     assert 0 < max(lags) < limits.MIB
+
+
+def test_a_model_that_is_asked_often_mostly_keeps_up(tmp_path):
+    written = journal.Writer(Folder(str(tmp_path), create=True), 64 * limits.MIB, (80, 24))
+    behind, screen, lagged = lag.Lag(written, 64 * limits.MIB), CarefulScreen(80, 24, 100), []
+    for count in range(1, 200):
+        written.append(batch := b"\x1b[Ha frame\x1b[K" * 8000)
+        behind.show(screen, batch, 0, may_skim=True, scan=None)
+        lagged.append(bool(behind.size))
+        if count % 10 == 0:
+            behind.show(screen, b"", 0, may_skim=False, scan=None)
+    written.close()
+    assert 0 < sum(lagged) < len(lagged) / 4
 
 
 @pytest.mark.parametrize("query", [b"\x1b[6n", b"\x1b[?25$p", b"\x1b]11;?\a", b"\x1b[" + b"0" * 80 + b"5n"])

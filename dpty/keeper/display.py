@@ -69,7 +69,8 @@ class Display(Recorder):
         self._screen = CarefulScreen(*size[:2], ledger.setting("scrollback_lines"), self.traits)
         self._checkpoints = Checkpoints(folder, self._journal, self._max_bytes, stored)
         self._loaded_to, self._careful_until, self._busy_since = 0, 0.0, 0.0
-        self._lag, self._scan = Lag(self._journal, self._max_bytes), Scan()
+        self._lag = Lag(self._journal, self._max_bytes)
+        self._scan: Scan | None = None  # of the pending batch, if a skim is likely to want it
         self._tidied_at: int | None = None  # the journal's end when the scrollback was last compressed
         self._catch_up_timer, self._idle_timer = Timer(loop, self._catch_up_a_little), Timer(loop, self._on_idle)
         self._worker.run(
@@ -156,11 +157,12 @@ class Display(Recorder):
     def _look_ahead(self, data: bytes) -> None:
         """Between reads, while the program refills its terminal. The worker could do it only by keeping the
         interpreter's lock from the relay for longer than that takes."""
-        self._scan.add(data)
+        if self._scan:
+            self._scan.add(data)
 
     def _next_job(self) -> Callable[[bytes], bytes]:
-        scan, self._scan = self._scan, Scan()
-        return partial(self._absorb, scan if self._answering else None)
+        scan, self._scan = self._scan, Scan() if self._lag.is_skimming else None
+        return partial(self._absorb, self._answering, scan if self._answering else None)
 
     def _on_absorbed(self, batch: bytes, done: Future[bytes]) -> None:
         self._idle_timer.start(_IDLE_SECONDS)
@@ -207,14 +209,13 @@ class Display(Recorder):
         is_short = end <= _MOST_REDRAWN_BYTES and len(journal.marks(folder)) <= _MOST_REDRAWN_MARKS
         return is_whole and is_short and self.is_faithful and not self._ledger.follows_crash
 
-    def _absorb(self, scan: Scan | None, batch: bytes) -> bytes:
-        """There is a scan if the batch's queries are ours to answer."""
+    def _absorb(self, answering: bool, scan: Scan | None, batch: bytes) -> bytes:
         unread = self._lag.most_unread if len(batch) >= BATCH_BYTES else self._lag.unread - _CATCH_UP_BYTES
         fresh = batch[max(0, self._loaded_to - self._absorbed) :]  # the checkpoint may be from part way through it
         can_reread = self._append(batch) and self._absorbed == self._journal.end
         may_skim = can_reread and len(fresh) == len(batch)
-        replies = self._show(fresh, unread if may_skim and not scan else 0, may_skim=may_skim, scan=scan)
-        return replies if scan else b""
+        replies = self._show(fresh, unread if may_skim and not answering else 0, may_skim=may_skim, scan=scan)
+        return replies if answering else b""
 
     def _catch_up(self) -> None:
         self._show(b"", 0, may_skim=False)

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _MOST_BYTES, _SMALLEST_CAP = 32 * MIB, 4 * MIB  # of each of the two
 _LARGE_BYTES, _FLOOD_BYTES = 32 * 1024, 512 * 1024  # a flood is this much output in large pieces
 _TRIAL_BYTES = 512 * 1024
+_WORTH_ASKING_BYTES = 4 * MIB  # a model that is asked more often than this does better to keep up
 _PATIENCE = 8  # after a skim that saved little, this many times as much is shown in full
 
 
@@ -66,20 +67,20 @@ class Lag:
             return b""
         if may_skim:
             return self._feed(screen, end - len(batch), batch, scan) if batch else b""
-        self._end_skim(screen)
+        self._end_skim(screen, least=_WORTH_ASKING_BYTES)
         return screen.feed(batch)
 
     def _reread(self, start: int, end: int) -> bytes:
         return b"".join(entry.data for entry in self._journal.reread(self._skim_at + start, self._skim_at + end))
 
-    def _end_skim(self, screen: CarefulScreen) -> None:
+    def _end_skim(self, screen: CarefulScreen, *, least: int = 0) -> None:
         skim, self._skim, at = self._skim, None, self._skim_at
         if skim:
             skipped, instead = skim.shortcut()
             screen.feed(instead)
             for entry in self._journal.reread(at + skipped, at + skim.size):
                 screen.feed(entry.data)
-            self._is_trusted = 2 * skipped > skim.size
+            self._is_trusted = 2 * skipped > skim.size >= least
             self._due = 0 if self._is_trusted else _PATIENCE * max(skim.size, _LARGE_BYTES)
 
     def _feed(self, screen: CarefulScreen, at: int, data: bytes, scan: Scan | None = None) -> bytes:

@@ -150,8 +150,8 @@ class Peer:
 
 
 class Server:
-    """Connections wait in the socket's queue until it is opened. One that hangs up with no greeting is a knock, by which
-    `dpty attach` says that it is on its way."""
+    """Connections wait in the socket's queue until it is opened. One that hangs up with no greeting is a knock, by
+    which `dpty attach` says that it is on its way."""
 
     def __init__(
         self, loop: Loop, ledger: Ledger, tether: Tether, found: Inheritance, handle: Handler, on_knock: Callback

@@ -28,13 +28,13 @@ if TYPE_CHECKING:
     from dpty.screen.ghostty import Terminal
     from dpty.screen.model import Screen
 
+_LONGEST_UNFINISHED = 64
 # Every sequence but those that draw, or are cut short by the end. It captures the switches, of which only the last of
 # each counts: the cursor's visibility, synchronized output, ASCII as the character set, and clearing the scrollback.
 _OTHER = (
-    rb"\x1b(?!\[[0-9;:]*+[m@-HKLMPSTX`df])(?!\[[012]?J|M|(?:\[[0-9;:?]{0,62}+|\()?\Z)"
+    rb"\x1b(?!\[[0-9;:]*+[m@-HKLMPSTX`df])(?!\[[012]?J|M|(?:\[[0-9;:?]{0,%d}+|\()?\Z)"
     rb"(\[\?(?:25|2026)[hl]|\(B|\[3J|)"
-)
-_LONGEST_UNFINISHED = 64
+) % (_LONGEST_UNFINISHED - 2)
 _COLOUR, _UP = rb"\x1b\[[0-9;:]*+m", rb"\x1b\[([0-9]*+)[AF]"
 _JUMP = rb"\x1b(?:\[(?![0-9]{0,5}[AF])[0-9;:]*+[AFHLMSTdf]|M)"
 _PLAIN_PENS = (b"\x1b[0m", b"\x1b[m", b"\x1b[00m")
