@@ -335,3 +335,13 @@ def test_logs_into_a_closed_pipe_ends_quietly_and_leaves_no_child(dpty):
     (child,) = psutil.Process(logs.pid).children()
     logs.stdout.close()
     assert (logs.wait(), logs.stderr.read(), child.is_running()) == (141, b"", False)
+
+
+def test_ctrl_c_ends_a_follower_however_soon_after_its_output(dpty):
+    session = dpty.new("sh", "-c", "echo here; exec cat")
+    for _ in range(60):
+        follower = dpty.start("logs", "-f", session, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+        assert follower.stdout.readline() == b"here\n"
+        follower.send_signal(signal.SIGINT)
+        follower.communicate(timeout=30)
+        assert follower.returncode == 130
