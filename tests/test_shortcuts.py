@@ -19,6 +19,7 @@ WITHOUT_SHORTCUTS = f"from dpty.console import shortcuts; shortcuts.take = lambd
         ["screen it", "screen it --ansi", "screen it --scrollback", "screen it --scrollback --ansi", "screen other"],
         ["logs it", "logs other"],
         ["send it some words", "send other words"],
+        ["run it -- true", "run other true", "run shell -- echo -n a  -- b; (exit 4)"],
     ],
     ids=lambda lines: lines[0],
 )
@@ -26,6 +27,7 @@ def test_a_plain_form_needs_no_click_and_does_the_same(dpty, lines):
     dpty.new("sh", "-c", r"seq 40; printf '\033[31mred'; exit 3", options=["-n", "it"])
     dpty("wait", "it", status=3)
     dpty("stop", "it")
+    dpty.new("bash", options=["-n", "shell"])
 
     def outcome(source, line):
         done = subprocess.run([*python(source), *line.split()], env=dpty.env, capture_output=True)

@@ -11,8 +11,8 @@ from contextlib import closing
 from functools import partial
 
 from dpty import checks
-from dpty.console.output import complain, wants_colour, write
-from dpty.errors import DptyError, TimedOut
+from dpty.console.output import complain, give_up, wants_colour, write
+from dpty.errors import DptyError
 from dpty.remote import address, stream
 from dpty.remote.job import Job, Route
 from dpty.store import state
@@ -22,7 +22,6 @@ _LASTING = (*_PASS_ON_A_STATUS, "logs", "events", "mcp", "attach")
 _ONLY_READ = ("ls", "list", "ps", "status", "screen", "logs", "grep", "wait", "events", "requests", "history")
 _NEED_THIS_END = ("new", "attach", "a", "switch", "doctor")
 _OF_ONE_SESSION = ("send", "screen", "logs", "ask", "run", "transcript", "approve", "deny")
-_TIMED_OUT, _CANNOT_BE_DONE = 124, 125
 
 
 def run_if_plain(words: Sequence[str]) -> int | None:
@@ -69,8 +68,8 @@ def run(host: str, words: Sequence[str], references: Mapping[str, str | None] | 
             writer(b"")
         return job.status or 0
     except DptyError as error:
-        complain(str(error))
-        return 1 if name not in _PASS_ON_A_STATUS else _TIMED_OUT if isinstance(error, TimedOut) else _CANNOT_BE_DONE
+        status = give_up(error)
+        return status if name in _PASS_ON_A_STATUS else 1
 
 
 def route(host: str) -> Route:

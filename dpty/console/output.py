@@ -8,8 +8,10 @@ import stat
 import sys
 
 from dpty.checks import visible
+from dpty.errors import DptyError, TimedOut
 
 CLOSED_PIPE = 141  # as if by SIGPIPE
+_TIMED_OUT, _CANNOT_BE_DONE = 124, 125
 
 
 def write(data: bytes | str, fd: int = 1) -> None:
@@ -54,3 +56,9 @@ def has_terminal() -> bool:
 
 def wants_colour() -> bool:
     return os.isatty(1) and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def give_up(error: DptyError) -> int:
+    """The status of a command that waits, whose lower ones belong to the program."""
+    complain(str(error))
+    return _TIMED_OUT if isinstance(error, TimedOut) else _CANNOT_BE_DONE

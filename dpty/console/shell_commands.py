@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from contextlib import closing
 
-from dpty.api.session import Session
+from dpty.api.client import Client
 from dpty.console import output
 from dpty.console.gaps import end_line, note_gap, noting_gaps
+from dpty.errors import DptyError
 from dpty.store.state import SessionFiles
 
 _WHAT = "the command's output"
 
 
-def run(session: Session, line: str, timeout: float | None, as_json: bool) -> int:
-    ran = session.run(line, timeout=timeout, on_output=None if as_json else output.write)
+def run(reference: str, words: Sequence[str], *, timeout: float | None = None, as_json: bool = False) -> int:
+    try:
+        ran = Client().get(reference).run(" ".join(words), timeout=timeout, on_output=None if as_json else output.write)
+    except DptyError as error:
+        return output.give_up(error)
     if as_json:
         output.write(json.dumps(vars(ran)) + "\n")
     note_gap(ran.dropped, _WHAT)

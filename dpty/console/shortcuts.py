@@ -31,6 +31,11 @@ def take(words: list[str]) -> int | None:
             from dpty.console import sending
 
             sending.send(reference, text)
+        case ["run", reference, *line] if not reference.startswith("-") and (line := _as_given(line)):
+            from dpty.console import shell_commands
+
+            gc.enable()
+            return shell_commands.run(reference, line)
         case ["ls", *flags] if {*flags} <= {"--json", "-q"}:
             from dpty.console import listing
 
@@ -58,6 +63,11 @@ def take(words: list[str]) -> int | None:
             _prepare(words)
             return None
     return 0
+
+
+def _as_given(words: list[str]) -> list[str]:
+    """The words of a line, or none if one of them may be a flag."""
+    return words[1:] if words[:1] == ["--"] else [] if any(word.startswith("-") for word in words) else words
 
 
 def _prepare(words: list[str]) -> None:

@@ -7,13 +7,9 @@ from typing import TYPE_CHECKING
 import click
 
 from dpty.console.declarations import option
-from dpty.console.output import complain
-from dpty.errors import DptyError, TimedOut
 
 if TYPE_CHECKING:
     from dpty.console.all_hosts import Report
-
-_TIMED_OUT, _CANNOT_HOLD = 124, 125
 
 all_hosts_option = option("--all-hosts", is_flag=True, help="This machine and the config's hosts.")
 
@@ -24,9 +20,3 @@ def everywhere(named: object = None) -> Report:
     from dpty.console.all_hosts import Report
 
     return Report()
-
-
-def give_up(error: DptyError) -> int:
-    """The status of a command that waits, whose lower ones belong to the program."""
-    complain(str(error))
-    return _TIMED_OUT if isinstance(error, TimedOut) else _CANNOT_HOLD

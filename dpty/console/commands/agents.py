@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from dpty.api.client import Client
 from dpty.console import options
-from dpty.console.commands import all_hosts_option, everywhere, give_up
+from dpty.console.commands import all_hosts_option, everywhere
 from dpty.console.declarations import Declarations, argument, option
 from dpty.console.options import session_argument
+from dpty.console.output import give_up
 from dpty.errors import Conflict, DptyError, NotFound, TimedOut
 
 command = Declarations()

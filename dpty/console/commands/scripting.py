@@ -8,11 +8,11 @@ import click
 
 from dpty.api.client import Client
 from dpty.console import options
-from dpty.console.commands import all_hosts_option, everywhere, give_up
+from dpty.console.commands import all_hosts_option, everywhere
 from dpty.console.declarations import Declarations, argument, option
 from dpty.console.options import session_argument
-from dpty.console.output import write
-from dpty.errors import DptyError, Ended, HostRefused, HostUnreachable, NotFound, TimedOut
+from dpty.console.output import give_up, write
+from dpty.errors import Ended, HostRefused, HostUnreachable, NotFound, TimedOut
 from dpty.store import state
 
 command = Declarations()
@@ -45,10 +45,7 @@ def run_(id: str, text: tuple[str, ...], timeout: float | None, as_json: bool) -
     """
     from dpty.console import shell_commands
 
-    try:
-        return shell_commands.run(Client().get(id), " ".join(text), timeout, as_json)
-    except DptyError as error:
-        return give_up(error)
+    return shell_commands.run(id, text, timeout=timeout, as_json=as_json)
 
 
 @command('dpty wait build "BUILD (OK|FAILED)" --timeout 600\ndpty wait work --or api --activity idle')
