@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from dpty.system.folder import Folder
 
 _WORTH_SAVING_BYTES = MIB  # less is quicker to replay than to save
+_SMALLEST_GUARDED = 4 * MIB  # under a smaller cap, a flood would be mostly saving
 _WORTH_SAVING_RESIZES = 10  # each reflows the whole scrollback when it is replayed
 _SLOW_TO_PAINT_ROWS, _IDLE_INTERVAL = 2000, 30.0
 
@@ -42,13 +43,18 @@ class Checkpoints:
     def is_due(self) -> bool:
         """For one during output."""
         is_far = self._journal.end - self._at > max(self._max_bytes // 4, _WORTH_SAVING_BYTES)
-        return is_far and time.monotonic() > self._next_in_flood
+        return self.is_overdue or (is_far and time.monotonic() > self._next_in_flood)
+
+    @property
+    def is_overdue(self) -> bool:
+        """The journal will soon trim output that is in no checkpoint, and a later keeper would miss what that set."""
+        return self._max_bytes >= _SMALLEST_GUARDED and self._journal.end - self._at > self._journal.capacity * 2 // 3
 
     def during_output(self, screen: Screen) -> None:
         if self.is_due and screen.terminal.between_sequences:
             began = time.monotonic()
             self.save(screen)
-            self._next_in_flood = began + 50 * (time.monotonic() - began)  # at most 2% of a flood's time
+            self._next_in_flood = began + 50 * (time.monotonic() - began)  # 2% of a flood's time, unless overdue
 
     def after_resize(self, screen: Screen) -> None:
         self._resizes += 1

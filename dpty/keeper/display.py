@@ -213,7 +213,7 @@ class Display(Recorder):
         unread = self._lag.most_unread if len(batch) >= BATCH_BYTES else self._lag.unread - _CATCH_UP_BYTES
         fresh = batch[max(0, self._loaded_to - self._absorbed) :]  # the checkpoint may be from part way through it
         can_reread = self._append(batch) and self._absorbed == self._journal.end
-        may_skim = can_reread and len(fresh) == len(batch)
+        may_skim = can_reread and len(fresh) == len(batch) and not self._checkpoints.is_overdue
         replies = self._show(fresh, unread if may_skim and not answering else 0, may_skim=may_skim, scan=scan)
         return replies if answering else b""
 
