@@ -98,6 +98,20 @@ def test_new_switches_and_comes_back_when_its_program_ends(dpty):
     assert b"job exited with status 3" in terminal.received
 
 
+def test_each_new_comes_back_in_turn_though_the_picker_was_opened(dpty):
+    dpty.configure('switch_key = "ctrl-]"')
+    (home,) = shells(dpty, "home")
+    terminal = dpty.attach(home)
+    for name in ("outer", "inner"):
+        terminal.type(f"dpty new -n {name}\r")
+        until(lambda name=name: terminal.read() and attached(dpty) == {name})
+    terminal.type(SWITCH_KEY)
+    terminal.expect(r"\?1049h(.|\n)*outer")
+    for keys, name in ((b"\x1b", "inner"), ("exit\r", "outer"), ("exit\r", "home")):
+        terminal.type(keys)
+        until(lambda name=name: terminal.read() and attached(dpty) == {name})
+
+
 def test_a_look_at_another_session_comes_back_on_leaving(dpty):
     home, other = shells(dpty, "home", "other")
     dpty("send", other, "echo over$((1+1))there")

@@ -79,6 +79,7 @@ class Journey:
         self._client, self._is_from_picker, self._loan = client, is_from_picker, Loan()
         self._here: Switch | None = None  # the latest visit
         self._before: Switch | None = None
+        self._came_from: dict[str, Switch] = {}  # where to go back to, once it has finished with each of these
         self._shared: set[str] = set()  # where it has had company, which coming back must not replace
         self._is_away = False  # from a session that it has not finished with
         self._message = ""
@@ -132,6 +133,8 @@ class Journey:
             return Switch()
         if self._here and _where(self._here) != _where(step):
             self._before = self._here
+            if step.returns:
+                self._came_from[_where(step)] = self._here
         self._here, farewell = step, outcome.farewell
         if step.share or farewell.shared:
             self._shared.add(_where(step))
@@ -142,9 +145,9 @@ class Journey:
         is_done_with = farewell.end != "replaced" and (step.read_only or farewell.end != "detached")
         if outcome.signal:
             return outcome.status
-        if step.returns and is_done_with and self._before and self._is_free(self._before):
+        if is_done_with and (origin := self._came_from.pop(_where(step), None)) and self._is_free(origin):
             self._is_unasked = True
-            return _again(self._before)
+            return _again(origin)
         self._message = "" if farewell.end == "detached" else outcome.message
         return Switch() if self._is_from_picker else outcome.status
 
