@@ -54,7 +54,9 @@ def test_nothing_harmful_is_guessed(word):
     assert not {"stop", "restart", "forget", "approve", "deny"} & {*(advice(word, COMMANDS, []) or "").split("'")}
 
 
-@pytest.mark.parametrize(("word", "meant"), [("stpo", "stop"), ("forgt", "forget"), ("send-keys", "send")])
+@pytest.mark.parametrize(
+    ("word", "meant"), [("stpo", "stop"), ("forgt", "forget"), ("send-keys", "send"), ("remove", "forget")]
+)
 def test_a_slip_or_a_habit_is_recognised(word, meant):
     assert advice(word, COMMANDS, []) == f"Did you mean {meant!r}?"
 
