@@ -316,3 +316,33 @@ def test_a_shutdown_gives_lost_whoever_hears_of_it_first(dpty, told):
         os.kill(info[who], signal.SIGHUP)
     until(lambda: not dpty.processes())
     assert dpty.info(session)["status"] == "lost"
+
+
+@pytest.mark.parametrize("is_attached", [False, True], ids=["detached", "attached"])
+def test_a_flood_never_trims_what_no_checkpoint_holds(dpty, is_attached):
+    """So a keeper that is killed in the middle of one loses no title or mode that was set early on."""
+    dpty.configure("journal_max_bytes = 4200000")
+    (dpty.project / "flood").write_text("".join(f"\x1b[3{n % 8}mline {n}\x1b[m\n" for n in range(100_000)))
+    flood = "read go; cat flood flood flood; printf '\\033]2;mine\\007'; cat flood flood flood; touch far; "
+    session = dpty.new("sh", "-c", flood + "until test -e enough; do cat flood; done; echo over; exec cat")
+    terminal = dpty.attach(session) if is_attached else None
+    dpty("send", session, "")
+    until(lambda: (not terminal or terminal.read()) and (dpty.project / "far").exists())
+    kill_keepers(session)
+    (dpty.project / "enough").touch()
+    until(lambda: (not terminal or terminal.read()) and b"over" in dpty.run("logs", "--raw", "-n2", session).stdout)
+    dpty.run("screen", session)
+    checkpoint = dpty.folder(session) / "screen"
+    until(lambda: (not terminal or terminal.read()) and b"over" in checkpoint.read_bytes())
+    assert b"\x1b]2;mine" in checkpoint.read_bytes()
+
+
+@pytest.mark.parametrize("is_killed", [True, False], ids=["kill", "reload"])
+def test_run_says_when_a_takeover_may_have_cost_it_output(dpty, is_killed):
+    session = dpty.new("bash")
+    run = dpty.start("run", session, "--", "echo begun; until test -e ~/go; do sleep 0.02; done")
+    assert run.stdout.readline() == b"begun\n"
+    dpty.replace_keeper(session) if is_killed else dpty("reload", session)
+    dpty("screen", session)
+    (dpty.home / "go").touch()
+    assert (b"may be missing" in run.communicate()[1], run.returncode) == (is_killed, 0)

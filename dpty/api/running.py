@@ -18,6 +18,7 @@ from dpty.shells import lines, marks
 from dpty.shells.progress import PROMPT, RUNNING, Progress, advance
 from dpty.store import attention, state
 from dpty.store.journal import Entry
+from dpty.timestamps import timestamp
 from dpty.values import Value
 
 _QUIET_SECONDS = 0.5  # between looks at whether the shell is still ours
@@ -33,6 +34,7 @@ class Ran(Value):
     duration_ms: int
     output: str | None  # None if it was given to `on_output`
     dropped: int  # bytes of output that went by unread, and that the journal no longer holds
+    takeover: bool  # its keeper was killed meanwhile, so the last of what that had read may be missing
 
 
 def run(
@@ -40,7 +42,7 @@ def run(
 ) -> Ran:
     if "\0" in line or len(line) > lines.LONGEST:
         raise InvalidInput(f"a line holds no NUL and at most {lines.LONGEST} characters; put it in a file")
-    deadline, pieces = Deadline(timeout), list[bytes]()
+    deadline, pieces, began = Deadline(timeout), list[bytes](), timestamp(time.time())
     with files.folder.child(lines.FOLDER, create=True) as folder:
         _await_turn(folder.fd, deadline)
         try:
@@ -58,7 +60,16 @@ def run(
         duration_ms=round(outcome.seconds * 1000),
         output=None if on_output else b"".join(pieces).decode(errors="replace"),
         dropped=outcome.dropped,
+        takeover=outcome.has_changed_keepers and _has_had_takeover(files, began),
     )
+
+
+def _has_had_takeover(files: state.SessionFiles, since: str) -> bool:
+    """A reload changes keepers too, and loses nothing."""
+    from dpty.api import happenings
+
+    events = happenings.stream(files.home, files.id, follow=False)
+    return any(event.event == "takeover" and event.time >= since for event in events)
 
 
 def _await_turn(fd: int, deadline: Deadline) -> None:
@@ -101,6 +112,11 @@ class Outcome:
         self._failure: Exception | None = None
         self.exit_code: int | None = None
         self.seconds, self.dropped = 0.0, 0
+        self._first = feed.first
+
+    @property
+    def has_changed_keepers(self) -> bool:
+        return self._feed.first is not self._first
 
     def close(self) -> None:
         self._feed.close()

@@ -23,6 +23,8 @@ def run(reference: str, words: Sequence[str], *, timeout: float | None = None, a
     if as_json:
         output.write(json.dumps(vars(ran)) + "\n")
     note_gap(ran.dropped, _WHAT)
+    if ran.takeover:
+        output.complain(f"the session's keeper was killed, so up to 64 KiB of {_WHAT} may be missing")
     return ran.exit_code
 
 
