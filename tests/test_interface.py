@@ -151,3 +151,8 @@ __main__._run = lambda: bool(Doomed()) and time.sleep(20) or 0
 __main__.main()"""
     ended = subprocess.run([sys.executable, "-c", program], capture_output=True)
     assert (ended.returncode, ended.stderr) == (130, b"")
+
+
+def test_text_that_the_locale_lacks_is_still_printed(dpty):
+    dpty.new("cat", options=["-n", "日本"])
+    assert "日本" in dpty("ls", env={"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"})

@@ -15,7 +15,7 @@ _TIMED_OUT, _CANNOT_BE_DONE = 124, 125
 
 
 def write(data: bytes | str, fd: int = 1) -> None:
-    view = memoryview(os.fsencode(data) if isinstance(data, str) else data)
+    view = memoryview(data.encode(errors="surrogateescape") if isinstance(data, str) else data)
     while view:
         try:
             view = view[os.write(fd, view) :]
