@@ -8,6 +8,7 @@ import sys
 def main() -> None:
     gc.disable()  # importing makes no garbage, and looking for some costs a millisecond or two
     sys.unraisablehook = _interrupt_again
+    sys.stdin = sys.stdin or open(os.devnull)  # noqa: SIM115 (or the next file opened would pass for it)
     status = 130
     try:
         status = _run()

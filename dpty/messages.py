@@ -159,6 +159,7 @@ class Attach(Request[Farewell]):
     asked_at: float | None = None
     rejoins: bool = False  # nobody asked for this attach: it replaces nobody, and draws over what is on the screen
     output: str | None = None  # a FIFO that leads to a remote terminal, to write to instead
+    resized_from: tuple[int, int] | None = None  # the size of a terminal that rejoins, when its link was lost
 
 
 class Switch(Request[Done]):

@@ -243,3 +243,28 @@ def test_a_connection_is_not_shared_across_an_edit_of_an_included_config(tmp_pat
     assert sharing.Link(str(tmp_path), "box").name == before
     os.utime(folder / "cloud", (1, 1))
     assert sharing.Link(str(tmp_path), "box").name != before
+
+
+def test_a_host_takes_the_names_that_it_printed(dpty, box):
+    session = box.dpty.shell()
+    dpty("-H", "box", "stop", *dpty("-H", "box", "ls", "-q").split())
+    assert box.dpty.info(session)["status"] == "stopped"
+
+
+def test_a_profile_that_starts_another_shell_still_gives_its_path(dpty, box):
+    with open(box.dpty.home / ".profile", "a") as profile:
+        profile.write("export FROM=profile; exec bash --norc\n")
+    session = dpty("-H", "box", "new", "-d", "sh", "-c", "echo from-$FROM; exec cat").strip()
+    dpty("wait", f"box:{session}", "from-profile", "--timeout", "30")
+
+
+def test_doctor_finds_a_key_that_may_have_no_terminal(dpty, box):
+    box.authorized_keys.write_text(f"restrict {box.authorized_keys.read_text()}")
+    assert "FAULT  box: PTY allocation" in dpty("-H", "box", "doctor", status=1)
+
+
+@pytest.mark.parametrize("host", ["", "box:"])
+def test_a_closed_input_is_an_empty_one(dpty, box, host):
+    session = (box.dpty if host else dpty).new("sh", "-c", "read line; echo got-$line-; exec cat")
+    assert dpty.start("send", host + session, "-", preexec_fn=lambda: os.close(0)).communicate(timeout=30) == (b"", b"")
+    dpty("wait", host + session, "got--", "--timeout", "30")

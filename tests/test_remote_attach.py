@@ -12,7 +12,9 @@ import pytest
 
 from dpty.remote.backlog import Backlog, only_drawing, whole_length
 from dpty.screen.notice import Notice
+from dpty.screen.pastes import Gate
 from tests.support.driver import DETACH, cmdline, is_alive, python, until
+from tests.test_readers import seeded
 
 OUTAGES = int(os.environ.get("DPTY_TEST_OUTAGES", "4"))
 NOTICE = b"reconnecting"
@@ -284,6 +286,93 @@ def test_a_refusal_stops_the_retries(dpty, box, cause):
     box.relay.cut()
     assert terminal.finish() == 1
     assert cause.encode() in terminal.received
+
+
+def test_a_refusal_stops_the_retries_of_an_ssh_that_was_told_to_be_quiet(dpty, network):
+    box = network.host("box", "LogLevel QUIET")
+    terminal = attach(dpty, f"box:{box.dpty.shell()}")
+    box.authorized_keys.write_text("")
+    box.relay.cut()
+    assert terminal.finish() == 1
+
+
+@pytest.mark.parametrize("is_idle", [False, True], ids=["awake", "idle"])
+@pytest.mark.parametrize("size", [(80, 40), (80, 12), (120, 24), (120, 40), (60, 24)], ids=str)
+def test_a_resize_in_an_outage_loses_no_row(dpty, box, xterm, size, is_idle):
+    box.dpty.configure(f"keeper_idle_ms = {300 * is_idle}")
+    os.mkfifo(box.dpty.project / "more")
+    lines = "read go; printf 'L%s%090d\\n' $(seq -f '%03g 0' 100); read go < more; seq -f L%g 101 200; exec cat"
+    session = box.dpty.new("sh", "-c", lines)
+    terminal = attach(dpty, f"box:{session}")
+    terminal.type("\r")
+    terminal.expect(r"L1000{90}\s")
+    box.relay.cut(refuse=True)
+    terminal.expect(NOTICE)
+    box.dpty.reach(session, attached=False, **{"keeper_pid": None} if is_idle else {})
+    read_for(terminal, 0.2)
+    before = bytes(terminal.received)
+    terminal.child.setwinsize(*size[::-1])
+    (box.dpty.project / "more").write_text("\n")
+    box.dpty.wait(session, "L200")
+    box.relay.restore()
+    terminal.expect("L200")
+    rows = xterm((80, 24), before, [*size], bytes(terminal.received[len(before) :]))["main"]
+    whole = re.findall(r"L(\d{3})(?:0{90}|(?=L|$))", "".join(row["text"] for row in rows))
+    numbers = [*map(int, whole)]
+    assert (numbers if size[0] >= 80 else sorted({*numbers})) == [*range(1, 201)]
+
+
+@seeded
+def test_a_paste_passes_or_is_dropped_whole(seed):
+    chance, gate, passed, expected = random.Random(seed), Gate(), b"", b""
+    for word in chance.choices([b"k", b"\x1b[200~one\rtwo\x1b[2\x1b[201~"], k=30):
+        expected += word if (is_open := chance.random() < 0.5) else b""
+        for at in range(len(word)):
+            is_open = is_open if at < len(b"\x1b[200~") else chance.random() < 0.5
+            passed += gate.feed(word[at : at + 1], is_open=is_open)
+    assert passed == expected
+
+
+def test_a_paste_with_no_room_is_ended():
+    gate = Gate()
+    assert gate.feed(b"a\x1b[200~b", is_open=True) == b"a\x1b[200~b"
+    assert gate.feed(b"c\r", is_open=False, has_room=False) == b"\x1b[201~"
+    assert gate.feed(b"d\r\x1b[201~e", is_open=True) == b"e"
+
+
+def test_an_outage_tears_no_paste(dpty, box):
+    box.dpty.wait(session := box.dpty.new(*python(COUNTER), "1"), "begun")
+    terminal = attach(dpty, f"box:{session}")
+    typed, paste = box.dpty.project / "typed", b"\x1b[200~" + b"kept " * 80_000 + b"\x1b[201~"
+    terminal.type(paste[:100])
+    until(lambda: typed.exists())
+    box.relay.cut(refuse=True)
+    terminal.expect(NOTICE)
+    terminal.type(paste[100:] + b"dropped\x1b[200~dropped")
+    read_for(terminal, 0.5)
+    box.relay.restore()
+    terminal.expect("begun")
+    terminal.type(b"dropped\r\x1b[201~end")
+    until(lambda: terminal.read() and typed.read_bytes().endswith(b"end"))
+    assert typed.read_bytes() == paste + b"end"
+
+
+def test_the_detach_key_gives_up_on_a_host_that_has_yet_to_answer(dpty, box):
+    box.relay.silence()
+    terminal = dpty.terminal("attach", "box:work")
+    until(lambda: box.relay.connections)
+    terminal.type(DETACH)
+    assert terminal.finish() == 130
+
+
+def test_a_command_leaves_an_attached_session_its_forwarded_agent(dpty, network):
+    box = network.host("box", "ForwardAgent yes")
+    dpty.env |= network.agent("key")
+    attach(dpty, "-c", "box:work").expect(r"ready\$")
+    link = box.dpty.folder(box.dpty.info("work")["id"]) / "ssh-agent"
+    before = link.readlink()
+    dpty("resume", "box:work")
+    assert link.readlink() == before
 
 
 def test_a_watcher_cannot_type_and_lines_are_limited(dpty, box):

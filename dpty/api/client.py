@@ -123,7 +123,7 @@ class Client:
         client, there = self._locate(reference)
         if client is not self:
             return client.get(there, name_prefix=name_prefix)
-        return Session(self.home, catalogue.find(self.home, reference, name_prefix=name_prefix))
+        return Session(self.home, catalogue.find(self.home, there, name_prefix=name_prefix))
 
     def list(
         self,

@@ -65,7 +65,7 @@ def resume(
             or (directory is not None and os.path.realpath(directory) != os.path.realpath(old.cwd))
             or old_env | extra != old_env
         )
-        login.publish(files.folder, dict(os.environ) | extra)
+        _publish_login(files, extra)
         is_running = status.state == "running" and not status.stopping
         if (only_if_lost and status.state not in ("lost", "hibernating")) or (is_running and not is_different):
             return False
@@ -95,11 +95,17 @@ def restart(
 
     with files.lock():
         stopping.refuse_if_elsewhere(files)
-        login.publish(files.folder, dict(os.environ))
+        _publish_login(files, {})
         _run_again(
             files, "restarted by dpty restart", stop, argv=[], directory=None, extra={}, size=None, nursery=nursery
         )
     return leftovers
+
+
+def _publish_login(files: SessionFiles, extra: dict[str, str]) -> None:
+    """An attached terminal's login will outlast this command's."""
+    if not files.status().attached:
+        login.publish(files.folder, dict(os.environ) | extra)
 
 
 def reload(files: SessionFiles) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import signal
 import time
 
 from dpty.console.attach import Outcome, label
@@ -26,6 +27,7 @@ class Abroad:
         self._call: Call | None = None
         self._login_seconds = 0.0
         self._names: dict[str, str] = {}  # this terminal's, on each host
+        self._lost: str | None = None  # the host that was left in an outage
 
     def visit(self, how: Switch, *, is_unasked: bool) -> tuple[Switch, Outcome]:
         """With the session's id in place of the reference."""
@@ -50,6 +52,7 @@ class Abroad:
                 complain(f"{host} cannot be reconnected to without you; trying once more")
             finally:
                 self._call = stay.call
+        self._lost = None if self._call else host
         if self._call and stay.found:
             self._names[host] = stay.found.terminal
         if outcome.signal or not outcome.farewell.switch:
@@ -72,6 +75,12 @@ class Abroad:
             call.close()
         self.close()
         self._loan.end(keeps_keys=True)  # for ssh's prompts, and Ctrl-C
-        call = dial(self._home, host, lambda notice: write(notice, 2))
+        if host == self._lost:
+            complain(f"connecting to {host} again; Ctrl-C gives up")
+        before = signal.signal(signal.SIGQUIT, signal.default_int_handler)  # the usual detach key sends it
+        try:
+            call = dial(self._home, host, lambda notice: write(notice, 2))
+        finally:
+            signal.signal(signal.SIGQUIT, before)
         self._login_seconds = time.monotonic() - call.began
         return call

@@ -105,7 +105,8 @@ def _serve_visit(line: Line, hello: wire.Hello, round_trip: float) -> bool:
         keys = (_unread(slave) + pump.keys).hex()
         output = bytes(pump.backlog.data)
         left_out = 0 if _may_keep_output(client, parked) else len(output)
-        claim.park(replace(parked, at=pump.backlog.at + left_out, typed=pump.typed, keys=keys), output[left_out:])
+        parked = replace(parked, at=pump.backlog.at + left_out, size=(terminal.size(slave) or _USUAL_SIZE)[:2])
+        claim.park(replace(parked, typed=pump.typed, keys=keys), output[left_out:])
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     pump.close()
     tap.close()
@@ -236,6 +237,7 @@ class _FarLoan(Loan):
         self._size = hello.size or _USUAL_SIZE
         self._level_at = hello.level_at if parked.terminal != hello.terminal else None  # so it has no place
         self._name, self._rejoins = parked.terminal, parked.is_shown
+        self._resized_from = parked.size if parked.size != self._size[:2] else None
         self._detach_key = hello.detach_key if parked.how.get("read_only") else "none"
         last = build(Farewell, parked.farewell) if parked.farewell else None
         if last:
@@ -283,4 +285,5 @@ class _FarLoan(Loan):
 
     def _extras(self) -> dict[str, Any]:
         rejoins, self._rejoins = self._rejoins, False
-        return super()._extras() | {"rejoins": rejoins, "output": self._output_path}
+        resized_from = self._resized_from if rejoins else None
+        return super()._extras() | {"rejoins": rejoins, "resized_from": resized_from, "output": self._output_path}

@@ -15,6 +15,7 @@ from dpty.console import elsewhere
 from dpty.console.output import say
 from dpty.errors import DptyError
 from dpty.remote import failures, sharing, stream
+from dpty.remote.dialer import Call
 from dpty.remote.job import Job
 from dpty.store import state, visit
 
@@ -55,6 +56,10 @@ def _way_there(host: str) -> Findings:
         yield OK, "ssh: a new connection needs no prompt, so dpty can reconnect by itself"
     except DptyError as error:
         yield ADVICE, f"ssh: reconnecting and --all-hosts need a login that asks nothing, but {error}"
+        return
+    with closing(Call(host)) as call:
+        if not call.await_ready(15):
+            yield FAULT, "attach: the host's dpty did not answer on a terminal; see whether ssh -t works there"
 
 
 def arrival() -> Findings:

@@ -26,6 +26,7 @@ from dpty.remote import advice, wire
 from dpty.remote.dialer import Call, Redialer
 from dpty.screen import detach_key
 from dpty.screen.notice import Notice
+from dpty.screen.pastes import Gate
 from dpty.store import config
 from dpty.system import terminal
 from dpty.values import Frozen, build, replace
@@ -34,6 +35,7 @@ SILENT_SECONDS = 2.4
 _LEAVE_SECONDS = 1.0  # of silence, or three times that in all, before leaving without the host's help
 _LEAVING_TURN_SECONDS = 0.25
 _MOST_KEYS = 256 * 1024  # on their way
+_MOST_PASTED = limits.MIB  # of a paste that an outage has cut into
 _SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGWINCH, signal.SIGCONT)
 _NEVER = float("inf")
 
@@ -45,7 +47,7 @@ class LoginNeeded(Exception):
 class Stay:
     def __init__(self, home: str, how: Switch, hello: wire.Hello) -> None:
         self._home, self._how, self._hello, self._host = home, how, hello, how.host or ""
-        self._settings, self._notice = config.load(), Notice()
+        self._settings, self._notice, self._gate = config.load(), Notice(), Gate()
         self.call: Call | None = None  # after the visit, only if it ended in good order
         self.found: wire.Found | None = None
         self._received = self._acknowledged = 0
@@ -237,8 +239,10 @@ class Stay:
     def _type(self, data: bytes) -> None:
         if self._is_out:
             self._redialer.hurry()
-        elif data and self.call:  # even while leaving, since the keeper may be waiting for the terminal's answers
-            self.call.line.send(wire.Keys(at=self._keys_at + len(self._keys)), data)
+        # Even while leaving, since the keeper may be waiting for the terminal's answers.
+        if data := self._gate.feed(data, is_open=not self._is_out, has_room=len(self._keys) < _MOST_PASTED):
+            if self.call:
+                self.call.line.send(wire.Keys(at=self._keys_at + len(self._keys)), data)
             self._keys += data
 
     def _write(self, data: bytes) -> None:

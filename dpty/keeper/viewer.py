@@ -82,6 +82,9 @@ class Viewer(Mirror):
         if request.lines is not None or not request.terminal:
             self._forget_place()
             ready = b""
+        if old := request.resized_from:
+            self._display.ask(lambda screen: screen.places.allow_for_resize(self.name, old, (cols, rows)), None)
+            ready = b""
         page = (START_AGAIN if request.rejoins else sequences.PUSH_TITLE + sequences.fresh_page(rows)) + questions
         if ready and self._fits(self._display.size):
             self._outlet.write(page + ready)
@@ -145,9 +148,13 @@ class Viewer(Mirror):
         if is_live and self._anchor is not None and self._outlet.size >= self._display.head - self._anchor:
             self._fall_behind()
         elif is_live:
-            self.insert(self._display.ask(lambda screen: self._note_place(screen, lambda _screen: b""), b""))
+            self.insert(self._display.ask(self._note_place_and_cursor, b""))
         spawn(self._loop, self._display.save())  # its place must outlast the session, and the machine
         self._on_outlet_change()
+
+    def _note_place_and_cursor(self, screen: Screen) -> bytes:
+        screen.places.mark_with_cursor(self.name)
+        return b""
 
     def _drop_backlog(self) -> None:
         """A slow watcher must hold up neither its own user nor the end of the session."""

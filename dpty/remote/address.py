@@ -28,8 +28,10 @@ def split(reference: str) -> tuple[str, str] | None:
 
 def locate(home: str, reference: str) -> tuple[str | None, str]:
     """The host, or None for this machine, and the reference there. A local session with that exact name wins."""
-    found = None if visit.is_remote else split(reference)
-    return found if found and reference not in state.names(home).values() else (None, reference)
+    found = split(reference)
+    if not found or (visit.is_remote and found[0] != visit.host) or reference in state.names(home).values():
+        return None, reference
+    return (None, found[1]) if visit.is_remote else found
 
 
 def join(host: str | None, reference: str) -> str:

@@ -30,6 +30,7 @@ class Parked(Frozen):
     is_adrift: bool = False  # its keeper went without noting its place
     farewell: dict[str, Any] | None = None  # the keeper's last
     ended: dict[str, Any] | None = None  # the fields of an `Ended` that the client has yet to hear
+    size: tuple[int, int] | None = None  # of the terminal
     length: int = 0
 
 

@@ -34,6 +34,7 @@ _FIND = (
 _ALWAYS = ("-T", "-oRemoteCommand=none", "-oClearAllForwardings=yes")
 ALONE = ("-oControlMaster=no", "-oControlPath=none")
 _AT_A_TERMINAL = ("-tt", "-oEscapeChar=none")
+_UNATTENDED = ("-oBatchMode=yes", "-oLogLevel=ERROR")  # a quiet ssh would not say that trying again is no use
 _CHECK_SECONDS, _PARTING_SECONDS = 1.0, 0.02
 _KEPT_BYTES = 16 * 1024
 _unreaped: set[_Process] = set()
@@ -70,7 +71,7 @@ class Channel:
             if isinstance(control, Socket):
                 self._ssh: _Process | mux.Session = mux.Session(control, command, streams)
             else:
-                options = [*_ALWAYS, *control, *_AT_A_TERMINAL * has_terminal, *["-oBatchMode=yes"] * (not prompts)]
+                options = [*_ALWAYS, *control, *_AT_A_TERMINAL * has_terminal, *_UNATTENDED * (not prompts)]
                 self._ssh = _Process(["ssh", *options, "--", host, command], streams, prompts)
         except HostRefused:
             self._close_pipes()
@@ -198,7 +199,7 @@ class _Process:
         actions = [(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(streams)]
         defaults = (signal.SIGPIPE, signal.SIGTERM)
         # One that may prompt gets the terminal's signals too, and would end before telling the host that we leave.
-        blocked = (signal.SIGINT, signal.SIGHUP) if prompts else ()
+        blocked = (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP) if prompts else ()
         try:
             self._pid = os.posix_spawnp(
                 "ssh", argv, env, file_actions=actions, setsid=not prompts, setsigdef=defaults, setsigmask=blocked

@@ -10,7 +10,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from dpty.screen.ghostty import Pin, Terminal
 
-_MOST_PLACES = 16
+_MOST_PLACES, _CURSOR = 16, " cursor"
 
 
 class Places:
@@ -20,6 +20,7 @@ class Places:
         self._terminal = terminal
         self._pins: dict[str, Pin] = {}  # by terminal, oldest first
         self._hidden_end: Pin | None = None  # only the screen that is showing can be pinned
+        self._shifts: dict[str, int] = {}  # in rows from the pin
         self._expected: dict[str, int] = {}
         self.has_news = False  # since the last checkpoint
 
@@ -27,17 +28,35 @@ class Places:
         """That terminal has all of the scrollback so far."""
         pin = self._hidden_end if self._terminal.on_alternate_screen else self._pin(self._terminal.history_rows)
         self.forget(name)
-        if pin:
-            self._pins = dict([*self._pins.items(), (name, pin)][-_MOST_PLACES:])
-            self.has_news = True
+        self._keep(name, pin)
+
+    def mark_with_cursor(self, name: str) -> None:
+        """For a terminal that goes on showing the screen, and may be resized while it is cut off."""
+        self.mark(name)
+        if not self._terminal.on_alternate_screen:
+            self._keep(name + _CURSOR, self._pin(self._terminal.history_rows + self._terminal.cursor[1] + 1))
+
+    def allow_for_resize(self, name: str, old: tuple[int, int], new: tuple[int, int]) -> None:
+        """It has moved rows between its screen and its scrollback. Terminals differ in how many, so this takes the
+        least that its scrollback can hold: the cursor is on the screen, and only more room pulls rows back."""
+        seen, pin = self.seen(name), self._pins.get(name + _CURSOR) or self._pins.get(name)
+        if not pin or (row := pin.row) is None:
+            return
+        above_cursor = row + 1 - new[1]
+        least = above_cursor if new[0] > old[0] else max(above_cursor, seen - max(0, new[1] - old[1]))
+        self._pins[name], self._shifts[name] = pin, (least if new[0] == old[0] else min(least, seen)) - row - 1
 
     def forget(self, name: str) -> None:
-        self.has_news |= self._pins.pop(name, None) is not None
+        self._shifts.pop(name, None)
+        for each in (name, name + _CURSOR):
+            self.has_news |= self._pins.pop(each, None) is not None
 
     def seen(self, name: str | None) -> int:
         """How many rows that terminal has."""
         row = pin.row if name and (pin := self._pins.get(name)) else None
-        return row + 1 if row else 0  # clearing the scrollback moves every pin to the first row
+        return (
+            max(0, row + 1 + self._shifts.get(name or "", 0)) if row else 0
+        )  # clearing the scrollback moves every pin to the first row
 
     def counts(self) -> dict[str, int]:
         return {name: seen for name in self._pins if (seen := self.seen(name))}
@@ -56,6 +75,11 @@ class Places:
         if not self._terminal.on_alternate_screen:
             self.settle()
             self._hidden_end = self._pin(self._terminal.history_rows)
+
+    def _keep(self, name: str, pin: Pin | None) -> None:
+        if pin:
+            self._pins = dict([*self._pins.items(), (name, pin)][-_MOST_PLACES:])
+            self.has_news = True
 
     def _pin(self, seen: int) -> Pin | None:
         return self._terminal.pin(seen - 1) if seen > 0 else None

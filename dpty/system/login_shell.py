@@ -15,7 +15,7 @@ def environment() -> dict[str, str]:
     """Version managers are set up only in interactive shells, but a start-up file may never let one of those finish."""
     if os.environ.get("SHELL", "").endswith("csh"):  # it is a login shell only if it has no arguments
         return _ask()
-    return _ask("-i", "-c") or _ask("-c")
+    return _ask("-i", "-c") or _ask("-c") or _ask()  # a profile that ends in `exec zsh` loses all but its input
 
 
 def _ask(*flags: str) -> dict[str, str]:
