@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from functools import partial
 
 import pytest
 
@@ -68,6 +69,32 @@ def test_a_users_hooks_see_what_they_would_without(dpty, name):
     assert "hook 1 word 1 after false word\n" in shell.screen()
     assert name == "bash4" or " 3 4 after " in shell.screen()
     assert shell.run("echo $? $_") == "1 word\n"
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_a_command_sees_what_the_last_one_left(dpty, name):
+    show = "echo $status $pipestatus" if name.startswith("fish") else "echo $? $PIPESTATUS $pipestatus $_"
+    seen = []
+    for is_on, is_run in (("false", False), ("true", False), ("true", True)):
+        dpty.configure(f"shell_integration = {is_on}")
+        shell, log = Shell(dpty, name), dpty.project / f"log{len(seen)}"
+        dpty.wait(shell.id, r"ready\$", "--screen")
+        for count, line in enumerate(("false word", "sh -c 'exit 3' | sh -c 'exit 4'"), 1):
+            dpty("send", shell.id, line)
+            (shell.run if is_run else partial(dpty, "send", shell.id))(f"{show} >> {log.name}")
+            until(lambda log=log, count=count: log.exists() and log.read_text().count("\n") == count)
+        seen.append(log.read_text())
+    assert seen[0] == seen[1] == seen[2]
+    assert seen[0].startswith("1 1") and "\n4 3" in seen[0]
+
+
+def test_zsh_keeps_the_last_argument_and_its_users_jobs(dpty):
+    shell = Shell(dpty, "zsh")
+    shell.run("sched +1:00 true")
+    shell.run("precmd_functions=(); false word", status=1)
+    assert shell.run("echo $? $_") == "1 word\n"
+    shell.run("sched +0 touch due")
+    assert shell.run("sched | grep -c true; ls") == "1\ndue\n"
 
 
 @pytest.mark.parametrize(

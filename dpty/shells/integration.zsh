@@ -2,7 +2,7 @@
 # launch.py sets __dpty_mark, __dpty_count and __dpty_folder above this, and reads the user's own .zshenv below it.
 # Each hook begins by turning xtrace off for itself.
 
-typeset -gi __dpty_installed=0 __dpty_owed=1 __dpty_hidden=0 __dpty_had_file=0
+typeset -gi __dpty_installed=0 __dpty_hidden=0 __dpty_had_file=0
 
 __dpty_say() {
     emulate -L zsh
@@ -17,7 +17,9 @@ __dpty_prompt() {
     emulate -L zsh
     zle && return  # themes call the hooks again to redraw
     ((__dpty_installed++)) || __dpty_install
-    ((++__dpty_count, __dpty_owed = 0))
+    ((++__dpty_count))
+    local job=${zsh_scheduled_events[(I)*__dpty_prompt late*]}
+    ((!job)) || builtin sched -$job  # even a job that does nothing resets $pipestatus
     if [[ -n $__dpty_eol && $PROMPT_EOL_MARK == "$__dpty_eol"* ]]; then
         PROMPT_EOL_MARK=${PROMPT_EOL_MARK#"$__dpty_eol"}
         [[ $PROMPT_EOL_MARK != '%B%S%#%s%b' ]] || unset PROMPT_EOL_MARK
@@ -54,7 +56,6 @@ __dpty_start() {
     ((__dpty_hidden || $#line >= 16384)) && line=
     [[ $HISTFILE == /dev/null || ($__dpty_had_file == 1 && -z $HISTFILE) ]] && line=
     __dpty_say 'start;0;0;exact' "$line" $'\e]133;C\e\\'
-    __dpty_owed=1
     builtin sched +0 "$__dpty_rescue" 2>/dev/null
     # zsh prints this, and a row of spaces, before it calls any hook.
     typeset -g __dpty_eol=$'%{\e]'"$__dpty_mark;$__dpty_count;end;"$'\e\\%}'
@@ -81,7 +82,7 @@ __dpty_install() {
 }
 
 # Start-up files may assign to the list of hooks, and may be read again by any command. A job that is due runs just
-# before the prompt, after the hooks, and can put ours back.
-# `case`, unlike a test, leaves $? alone.
-__dpty_rescue='{ case $__dpty_owed in 1) __dpty_prompt late && :;; esac } 2>/dev/null'
+# before the prompt, after the hooks, and can put ours back. If ours does run, it cancels the job.
+# Anonymous functions keep $_ and are hidden from xtrace; `&&` keeps a failure from ERR traps.
+__dpty_rescue='() { __dpty_prompt late } "$_" 2>/dev/null && () { } "$_" 2>/dev/null'
 builtin zmodload zsh/sched 2>/dev/null && builtin sched +0 "$__dpty_rescue" || precmd_functions+=(__dpty_prompt)
