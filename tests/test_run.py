@@ -73,6 +73,32 @@ def test_vi_keys_make_no_difference(dpty, name, vi):
     assert shell.run("echo normal") == "normal\n"
 
 
+@pytest.mark.parametrize("name", ["bash", "bash4"])
+def test_a_last_row_without_a_newline_is_not_erased_by_the_next_run(dpty, name):
+    dpty.configure("keeper_idle_ms = 100")
+    (dpty.project / "file").write_text("first\nlast")
+    shell = Shell(dpty, name)
+    shell.run("cat file")
+    dpty.reach(shell.id, keeper_pid=None, activity="idle")
+    assert shell.run("echo next") == "next\n"
+    shell.run("true")
+    shown = "ready$ cat file\nfirst\nlastready$\nready$ echo next\nnext\nready$ true\nready$\n"
+    until(lambda: shell.screen() == shown, describe=shell.screen)
+    assert "last" in dpty("logs", shell.id)
+
+    shell.type("cat file")
+    dpty("send", shell.id, "--no-enter", "half")
+    assert "half typed" in dpty.error("run", shell.id, "true", status=125)
+    until(lambda: shell.screen().endswith("\nlastready$ half\nready$ half\n"), describe=shell.screen)
+
+
+def test_a_prompt_of_two_rows_is_not_repeated_after_such_a_row(dpty):
+    shell = Shell(dpty, "bash", r"PS1='\nready$ '")
+    shell.type("printf last")
+    shell.run("true")
+    until(lambda: shell.screen().endswith("\nlast\nready$ true\n\nready$\n"), describe=shell.screen)
+
+
 @each_family
 def test_output_cannot_forge_the_end(dpty, name):
     shell = Shell(dpty, name)

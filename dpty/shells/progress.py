@@ -11,6 +11,7 @@ from dpty.values import Frozen, replace
 
 STARTING, PROMPT, RUNNING = "starting", "prompt", "running"
 _SEQUENCES = rb"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\a\x1b]*(?:\a|\x1b\\)|[78])|[\r\0]"
+_ROW_STARTS = (b"\r", b"\n", b"\x1b[H", b"\x1b[?1049l")  # the last two end `clear` and full-screen programs
 
 
 class Progress(Frozen):
@@ -50,6 +51,13 @@ def command_line(before: Progress, start: Mark, echo: bytes) -> str | None:
         if not (is_added or is_moved or _was_echoed(line, echo)):
             return None
     return lines.unwrapped(before.shell, line) if line.strip() else None
+
+
+def ends_in_mid_row(output: bytes) -> bool:
+    """Whether text has been printed since the cursor last went to the left margin."""
+    for start in _ROW_STARTS:
+        output = output.rpartition(start)[2]
+    return bool(re.sub(_SEQUENCES, b"", output))
 
 
 def _was_echoed(line: str, echo: bytes) -> bool:

@@ -11,7 +11,7 @@ import time
 from dpty.keeper.loop import Timer
 from dpty.keeper.shell_start import integrated_shell
 from dpty.shells import identity, lines, marks
-from dpty.shells.progress import PROMPT, RUNNING, Progress, advance, command_line
+from dpty.shells.progress import PROMPT, RUNNING, Progress, advance, command_line, ends_in_mid_row
 from dpty.store import history
 from dpty.system import streams, terminal
 from dpty.system.processes import Process
@@ -50,6 +50,7 @@ class Prompts:
         self.progress, self._command = Progress(**memo.get("progress", {})), Command(**memo.get("command", {}))
         self._cwd: str = memo.get("cwd", "")
         self.answered_at: int = memo.get("answered_at", 0)  # input from before this offset has been acted on
+        self.shares_row: bool = memo.get("shares_row", False)  # bash's prompt does, with the end of some output
         self._scanner = marks.Scanner(marks.nonce_of(ledger.token), bytes.fromhex(memo.get("held", "")))
         self._history = history.Writer(ledger.files.folder)
         self._recent = b""
@@ -63,7 +64,7 @@ class Prompts:
 
     def memo(self) -> dict[str, Any]:
         memo = {"progress": vars(self.progress), "command": vars(self._command), "held": self._scanner.held.hex()}
-        return memo | {"cwd": self._cwd, "answered_at": self.answered_at}
+        return memo | {"cwd": self._cwd, "answered_at": self.answered_at, "shares_row": self.shares_row}
 
     @property
     def activity(self) -> str | None:
@@ -116,28 +117,34 @@ class Prompts:
         if not (self.progress.shell and entry.data):
             return
         held, found = self._scanner.held, self._scanner.feed(entry.data, entry.at)
+        shared_row = self.shares_row
         for mark in found:
             if after := advance(self.progress, mark):
                 before, self.progress = self.progress, after
                 self._on_mark(before, mark, entry)
+        if self.shares_row and entry.data.find(b"\n", max(0, self.progress.since - entry.at)) >= 0:
+            self.shares_row = False
         self._recent = (self._recent + entry.data[-_ECHO_BYTES:])[-_ECHO_BYTES:]
         if self.progress.phase == RUNNING:
             self._quiet.start(_QUIET_SECONDS)
-        if found or len(held) > 1 or len(self._scanner.held) > 1:
+        if found or len(held) > 1 or len(self._scanner.held) > 1 or shared_row != self.shares_row:
             self._on_change()
 
     def _on_mark(self, before: Progress, mark: marks.Mark, entry: Entry) -> None:
         if mark.kind in ("prompt", "start") and before.phase == RUNNING:
             self._end_command(mark.at if before.output_end is None else before.output_end, mark.status)
         if mark.kind == "start":
-            output = self._recent + entry.data[: max(0, mark.at - entry.at)]
-            echo = output[: len(output) - max(0, entry.at - mark.at)][-_ECHO_BYTES:]
-            self._start_command(command_line(before, mark, echo), mark.end)
+            self._start_command(command_line(before, mark, self._output_before(mark, entry)), mark.end)
         elif mark.kind == "prompt":
+            self.shares_row = before.shell == "bash" and ends_in_mid_row(self._output_before(mark, entry))
             self.answered_at = self._command.start if before.phase == RUNNING else mark.at
             self._cwd = mark.text
             if os.path.isabs(self._cwd) and self._cwd != self._ledger.record.cwd:
                 self._ledger.change(replace(self._ledger.record, cwd=self._cwd))
+
+    def _output_before(self, mark: marks.Mark, entry: Entry) -> bytes:
+        output = self._recent + entry.data[: max(0, mark.at - entry.at)]
+        return output[: len(output) - max(0, entry.at - mark.at)][-_ECHO_BYTES:]
 
     def _start_command(self, line: str | None, at: int) -> None:
         now, cwd, is_kept = time.time(), self._cwd, bool(line and self._ledger.setting("journal_max_bytes"))

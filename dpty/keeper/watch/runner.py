@@ -74,6 +74,8 @@ class Runner:
             raise Conflict(lines.HALF_TYPED)
         if progress.input != "key":
             keys = self._as_keys(typed)
+        elif self._prompts.shares_row:
+            self._start_row()
         # The reply goes first: if we are killed in between, the line must not be given again.
         peer.send(messages.Given(at=self._recorder.head, count=progress.count, is_typed=keys != lines.KEY))
         relay.add(Hurry(self._loop, self._recorder, peer))
@@ -86,6 +88,19 @@ class Runner:
 
         if problem := await self._worker.run(lambda: problem_with("cannot pass the line to the shell", write)):
             raise StorageError(f"{problem}; see dpty doctor")
+
+    def _start_row(self) -> None:
+        """At our key readline erases the cursor's row, before the script can act, and draws only the prompt again."""
+        if not ((run := self._relay.run) and run.ends.tty):
+            return
+        try:
+            fd = os.open(run.ends.tty, os.O_WRONLY | os.O_NOCTTY | os.O_NONBLOCK)  # the shell's own would block
+            try:
+                os.write(fd, b"\r\n")
+            finally:
+                os.close(fd)
+        except OSError:
+            pass  # the terminal is full or stopped, which is no reason to refuse the line
 
     def _as_keys(self, line: str) -> bytes:
         """bash before 4.4 cannot be asked about its line, so any key since the last command counts against it."""
