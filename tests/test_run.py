@@ -99,6 +99,26 @@ def test_a_prompt_of_two_rows_is_not_repeated_after_such_a_row(dpty):
     until(lambda: shell.screen().endswith("\nlast\nready$ true\n\nready$\n"), describe=shell.screen)
 
 
+@pytest.mark.parametrize("name", ["fish", "fish4"])
+def test_a_line_that_sets_no_status_in_fish_does_not_give_the_last_ones(dpty, name):
+    shell = Shell(dpty, name)
+    given = ["sleep 0.1 &", "set x 1", "set x 2\nsleep 0.1 &", "# nothing", "begin; end"]
+    for line in given:
+        shell.run("false", status=1)
+        shell.run(line)
+    assert [each["command"] for each in shell.history() if each["exit_code"] == 0] == given
+    for _ in range(2):
+        shell.run("set x (false)", status=1)
+    shell.run("set x $status", status=1)
+    assert shell.run("echo $x") == "1\n"
+    for _ in range(2):
+        shell.run("echo nothing* &", status=124)
+    shell.run(" set secret 1")
+    shell.run("false", status=1)
+    assert shell.run("or set x 3; echo $x") == "3\n"
+    assert "secret" not in str(shell.commands())
+
+
 @each_family
 def test_output_cannot_forge_the_end(dpty, name):
     shell = Shell(dpty, name)

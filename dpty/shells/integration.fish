@@ -16,6 +16,10 @@ function __dpty_prompt --on-event fish_prompt
 end
 
 function __dpty_start --on-event fish_preexec -a line
+    if set -q __dpty_given
+        set line $__dpty_given
+        set -e __dpty_given
+    end
     if test -n "$fish_private_mode"; or test (string length -- "$line") -ge 16384
         set line ''
     else if set -q fish_history; and test -z "$fish_history"
@@ -40,11 +44,23 @@ function __dpty_take
     if test -z "$typed"; and test -r $__dpty_folder/line; and read -l --line line quoted <$__dpty_folder/line
         commandline -r -- $line
         commandline --is-valid 2>/dev/null; or commandline -r -- $quoted # fish would refuse it, and leave it there
+        __dpty_reset_status
         __dpty_say taken
         commandline -f execute
     else
         __dpty_say busy
     end
+end
+
+# A background job, `set` and an empty block leave $status as it was, and only a command on the line can reset it.
+# $status_generation cannot stand in: `eval` always moves it, and a failed wildcard does not.
+function __dpty_reset_status
+    test $__dpty_status != 0; or return
+    set -l line (commandline)
+    string match -qr '(?<![&>])&(?![&>|])|\b(set|begin)\b|^ ?eval \'\s*[#\']' -- $line; or return
+    string match -qr 'status|^ *(eval \' *)?(and|or)\b' -- $line; and return # it reads the last one
+    set -g __dpty_given $line
+    commandline -r -- (string replace -r '^ *' '${0}true; ' -- $line)
 end
 
 function __dpty_install
