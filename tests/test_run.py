@@ -1,6 +1,7 @@
 """`dpty run` and the history, with real shells."""
 
 import json
+import os
 
 import pytest
 
@@ -38,6 +39,15 @@ def test_text_arrives_as_given(dpty, name):
     for unfinished in ("echo 'open", "if true", "echo a |"):
         assert dpty.run("run", shell.id, "--timeout", "20", "--", unfinished, status=None).returncode not in (124, 125)
     assert shell.run("echo fine") == "fine\n"
+
+
+@every_shell
+def test_bytes_that_a_line_editor_cannot_hold_arrive_as_given(dpty, name):
+    shell = Shell(dpty, name)
+    for text in ("caf\udce9", "\udcff\udcfe0", "\uf501 \uf6e9\ufdd0"):
+        assert shell.run(line := f"printf %s '{text}' > out") == ""
+        assert (dpty.project / "out").read_bytes() == os.fsencode(text)
+        assert shell.commands()[-1] == line
 
 
 @every_shell

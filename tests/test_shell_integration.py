@@ -281,7 +281,7 @@ def test_marks_are_found_however_the_output_is_split():
 
 @pytest.mark.parametrize("shell", lines.SHELLS)
 def test_a_wrapped_line_is_recorded_as_it_was_given(shell):
-    for text in ("a\nb", " it's\t\\n!", "\\'\n'", "\x01\n\n", "'\\x0a'"):
+    for text in ("a\nb", " it's\t\\n!", "\\'\n'", "\x01\n\n", "\udce9\n\uf6e9'\\Xe9'", "'\\x0a'"):
         assert lines.unwrapped(shell, lines.typed(shell, text)) == text
     assert lines.typed(shell, line := "cd api && grep -r 'a b' . | head > out") == line
     assert lines.unwrapped(shell, line := f"eval {shlex.quote('a')}; echo 'b'") == line

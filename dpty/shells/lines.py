@@ -22,6 +22,8 @@ _KEYWORDS = (
 _COMMAND = rf"(?!(?:{'|'.join(_KEYWORDS.split())})\b){_WORD}(?:(?: *(?:>>?|<|>&) *| +){_WORD})*+"
 _SIMPLE = rf" *{_COMMAND}(?: *(?:&&|\|\|?|;) *{_COMMAND})*+ *"
 _LONGEST_SIMPLE = 1000
+# Bytes that are not UTF-8, and characters that fish uses itself. Its line editor drops or changes them.
+_UNFIT_FOR_FISH = "[\udc80-\udcff\uf500-\uf6ff\ufdd0-\ufdef]+"
 _NAMED = {"\n": "n", "\t": "t", "\\": "\\"}
 _UNNAMED = {name: character for character, name in _NAMED.items()}
 
@@ -30,12 +32,17 @@ def quote(shell: str, text: str) -> str:
     """One word, with no control character and no `!`."""
     if shell == "fish":
         text = re.sub(r"['\\]", r"\\\g<0>", text)
+        text = re.sub(_UNFIT_FOR_FISH, _as_bytes, text)
         return "'" + re.sub(r"[\0-\x1f\x7f]", lambda found: f"'{_escape(found)}'", text) + "'"
     return "$'" + re.sub(r"[\0-\x1f\x7f'!\\]", _escape, text) + "'"
 
 
 def _escape(found: re.Match[str]) -> str:
     return "\\" + _NAMED.get(found[0], f"x{ord(found[0]):02x}")
+
+
+def _as_bytes(found: re.Match[str]) -> str:
+    return "'" + "".join(f"\\X{byte:02x}" for byte in os.fsencode(found[0])) + "'"
 
 
 def wrapped(shell: str, text: str) -> str:
@@ -45,7 +52,8 @@ def wrapped(shell: str, text: str) -> str:
 
 def typed(shell: str, text: str) -> str:
     """As a person would have typed it, where that is safe."""
-    return text if len(text) <= _LONGEST_SIMPLE and re.fullmatch(_SIMPLE, text) else wrapped(shell, text)
+    is_simple = len(text) <= _LONGEST_SIMPLE and re.fullmatch(_SIMPLE, text)
+    return text if is_simple and not (shell == "fish" and re.search(_UNFIT_FOR_FISH, text)) else wrapped(shell, text)
 
 
 def unwrapped(shell: str, line: str) -> str:
@@ -53,11 +61,14 @@ def unwrapped(shell: str, line: str) -> str:
 
     def unescape(found: re.Match[str]) -> str:
         code = found[1] or found[2]
+        if found[1] and code.startswith("X"):
+            return os.fsdecode(bytes.fromhex(code[1:].replace("\\X", "")))
         return chr(int(code[1:], 16)) if len(code) == 3 else _UNNAMED.get(code, code)
 
     if not (found := re.fullmatch(r" ?eval \$?'(.*)'", line)):
         return line
-    pattern = r"'\\(x[0-7][0-9a-f]|[nt])'|\\(.)" if shell == "fish" else r"\\(x[0-7][0-9a-f])|\\(.)"
+    in_fish = r"'\\(x[0-7][0-9a-f]|[nt]|X[0-9a-f]{2}(?:\\X[0-9a-f]{2})*)'|\\(.)"
+    pattern = in_fish if shell == "fish" else r"\\(x[0-7][0-9a-f])|\\(.)"
     text = re.sub(pattern, unescape, found[1])
     return text if wrapped(shell, text) == line else line
 
