@@ -73,6 +73,37 @@ def test_it_never_types_over_a_line_or_into_a_program(dpty, name):
     assert shell.run("cat typed; ls") == "typed\n"
 
 
+@pytest.mark.parametrize("name", ["bash", "bash4", "zsh"])
+@pytest.mark.parametrize("key", ["escape", "ctrl-x", "ctrl-v"])
+def test_a_key_that_waits_for_another_leaves_nothing_on_the_line(dpty, name, key):
+    shell = Shell(dpty, name)
+    shell.run("true")
+    dpty("send", shell.id, "-k", key)
+    assert shell.run("echo hi") == "hi\n"
+    dpty("send", shell.id, "--no-enter", "echo éac")
+    dpty("send", shell.id, "-k", "left", "-k", key)
+    assert "half typed" in dpty.error("run", shell.id, "true", status=125)
+    shell.type("b")
+    assert shell.commands() == ["true", "echo hi", "echo éabc"]
+
+
+@pytest.mark.parametrize(
+    ("name", "start_up", "keys"),
+    [
+        ("bash", "", ["ctrl-r"]),
+        ("bash4", "", ["ctrl-r"]),
+        ("zsh", "", ["ctrl-r"]),
+        ("zsh", "bindkey -v", ["escape", "d"]),
+    ],
+)
+def test_an_empty_search_or_a_vi_operator_is_given_up(dpty, name, start_up, keys):
+    shell = Shell(dpty, name, start_up)
+    shell.run("true")
+    for key in keys:
+        dpty("send", shell.id, "-k", key)
+    assert shell.run("echo hi") == "hi\n"
+
+
 @pytest.mark.parametrize(
     ("name", "vi"), [("bash", "set -o vi"), ("zsh", "bindkey -v"), ("fish", "fish_vi_key_bindings")]
 )

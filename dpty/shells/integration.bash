@@ -74,9 +74,19 @@ __dpty_debug() {
     fi
 }
 
+# After Ctrl-V, readline has put half of lines.SPARE before the cursor.
+__dpty_drop_spare() {
+    [[ $READLINE_LINE == *$'\036'* ]] || return 0
+    ((__dpty_version >= 500)) || local LC_ALL=C  # where the point counts bytes
+    local left=${READLINE_LINE:0:READLINE_POINT}
+    left=${left%$'\036'}
+    READLINE_LINE=$left${READLINE_LINE:READLINE_POINT} READLINE_POINT=${#left}
+}
+
 # The first half of the key that `dpty run` presses. It decides what the second half does.
 __dpty_take() {
     local line map action='""' answer=busy
+    __dpty_drop_spare
     if [[ -z $READLINE_LINE ]] && IFS= builtin read -r line <"$__dpty_folder/line"; then
         READLINE_LINE=$line READLINE_POINT=${#line} action=accept-line answer=taken
     fi
@@ -123,6 +133,7 @@ __dpty_hook() {
 # hook, this is a prompt. Otherwise it is `read -e`.
 __dpty_mend() {
     local status=$?
+    __dpty_drop_spare
     [[ ${PROMPT_COMMAND[*]-} != *__dpty_prompt* ]] || return 0
     __dpty_hook
     builtin printf '\r\033[2K' >/dev/tty  # the prompt is no part of the command's output, and bash draws it again
@@ -145,6 +156,9 @@ __dpty_install() {
             builtin bind -m $map -x '"\e[6973;1~": { __dpty_take "$_"; } &>/dev/null'
             builtin bind -m $map '"\e[24;8~": "\e[6973;1~\e[6973;2~"'
             builtin bind -m $map -x '"\e[6973;3~": { __dpty_mend "$_"; } &>/dev/null'
+            builtin bind -m $map '"\036\036": ""'  # by itself, since a longer key cannot end a Ctrl-R search
+            builtin bind -m $map '"\036\e[24;8~": "\e[6973;1~\e[6973;2~"'
+            builtin bind -m $map '"\036\e[6973;3~": "\e[6973;3~"'
         done
     else
         builtin eval "builtin set -- ${1-}"  # trap -- TEXT DEBUG

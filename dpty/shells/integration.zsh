@@ -30,7 +30,7 @@ __dpty_prompt() {
     preexec_functions=(${preexec_functions:#__dpty_start} __dpty_start)
     local map
     for map in main emacs viins vicmd; do  # each time, since start-up files that are read again may reset them
-        builtin bindkey -M $map '\e[24;8~' __dpty_take 2>/dev/null
+        builtin bindkey -M $map '\e[24;8~' __dpty_take '^^\e[24;8~' __dpty_take '^^^^' __dpty_pass 2>/dev/null
     done
     __dpty_hidden=0
     [[ -z $HISTFILE ]] || __dpty_had_file=1
@@ -66,6 +66,7 @@ __dpty_start() {
 __dpty_take() {
     { builtin set +x } 2>/dev/null
     local line quoted file=$__dpty_folder/line
+    [[ $KEYS != $'\036'* ]] || LBUFFER=${LBUFFER%$'\036'}  # half of lines.SPARE, after Ctrl-V
     if [[ -z $PREBUFFER$BUFFER && -r $file ]] && { IFS= builtin read -r line; IFS= builtin read -r quoted; } <"$file"; then
         [[ -o correct || -o correct_all ]] && line=$quoted  # or it might stop to ask about spelling
         BUFFER=$line
@@ -78,6 +79,7 @@ __dpty_take() {
 
 __dpty_install() {
     zle -N __dpty_take
+    zle -A .auto-suffix-retain __dpty_pass  # does nothing, as the motion for a waiting vi `d` too
     [[ ! -s $__dpty_folder/recall ]] || builtin fc -R $__dpty_folder/recall
 }
 

@@ -7,8 +7,11 @@ import re
 
 SHELLS = ("bash", "zsh", "fish")
 KEY = b"\x1b[24;8~"  # Ctrl-Alt-Shift-F12, at which our scripts take the line that `dpty run` has left for them
-FOLDER, FILE = "shell", "line"  # where that is, in the session's folder
-MEND_KEY = b"\x1b[6973;3~"  # at which bash puts our hook back, if a command has overwritten it
+# Ctrl-^ twice goes before a key in bash and zsh. After Escape, Ctrl-X or Ctrl-V they wait for one more character, and
+# would take the key's first and type the rest. Our scripts accept the key after both, or after the second alone.
+SPARE = b"\x1e\x1e"
+FOLDER, FILE = "shell", "line"  # where that line is, in the session's folder
+MEND_KEY = SPARE + b"\x1b[6973;3~"  # at which bash puts our hook back, if a command has overwritten it
 LONGEST = 1024 * 1024
 HALF_TYPED = "a line is half typed at the prompt, so nothing was run; finish it or clear it"
 REPLACED = "exec has replaced the shell that dpty could follow; use dpty send, or dpty restart {}"

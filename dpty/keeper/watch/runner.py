@@ -66,7 +66,7 @@ class Runner:
             raise Conflict(_NO_INTEGRATION)
         await self._await_prompt(peer)
         shell = self._prompts.progress.shell
-        typed, keys = lines.typed(shell, text), lines.KEY
+        typed, keys = lines.typed(shell, text), lines.KEY if shell == "fish" else lines.SPARE + lines.KEY
         if self._prompts.progress.input == "key":
             await self._leave(f"{typed}\n{lines.wrapped(shell, text)}\n")
             await self._await_prompt(peer)
@@ -77,7 +77,7 @@ class Runner:
         elif self._prompts.shares_row:
             self._start_row()
         # The reply goes first: if we are killed in between, the line must not be given again.
-        peer.send(messages.Given(at=self._recorder.head, count=progress.count, is_typed=keys != lines.KEY))
+        peer.send(messages.Given(at=self._recorder.head, count=progress.count, is_typed=progress.input != "key"))
         relay.add(Hurry(self._loop, self._recorder, peer))
         relay.note_input()
         relay.inlet.write(keys)
