@@ -169,6 +169,17 @@ def test_zsh_hooks_are_no_part_of_the_output(dpty):
     assert len(shell.history()) == 4
 
 
+@pytest.mark.parametrize(("name", "hooks"), [("fish", "z"), ("fish4", "zay")])
+def test_fish_hooks_are_no_part_of_the_output(dpty, name, hooks):
+    hook = "set v {0}; function {0} -V v -e fish_postexec; echo $v $status $pipestatus $argv; end"
+    shell = Shell(dpty, name, "\n".join(map(hook.format, hooks)))
+    assert shell.run("echo mine; true | false", status=1) == "mine\n"
+    shown = "".join(f"{each} 1 0 1 echo mine; true | false\n" for each in hooks)
+    until(lambda: shell.screen().endswith(f"\nmine\n{shown}ready$\n"), describe=shell.screen)
+    shell.run("function late -e fish_preexec -e fish_postexec; echo late; end")
+    assert shell.run("echo mine") == dpty("logs", shell.id, "--command", "-1") == "mine\n"
+
+
 @pytest.mark.parametrize("name", ["bash", "zsh"])
 def test_tracing_shows_only_the_users_commands(dpty, name):
     shell = Shell(dpty, name)

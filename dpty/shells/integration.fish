@@ -10,12 +10,15 @@ end
 
 function __dpty_prompt --on-event fish_prompt
     functions -q __dpty_install; and __dpty_install
+    function __dpty_preexec --on-event fish_preexec # anew, so that it follows any that the last command defined
+        __dpty_start $argv
+    end
     set -g __dpty_count (math -s0 $__dpty_count + 1)
     __dpty_say "prompt;$__dpty_status;key" $PWD
     set -q __dpty_is_3; and printf '\e]133;D;%s\e\\\\\e7\r\e]133;A;redraw=0\e\\\\\e8' $__dpty_status >/dev/tty
 end
 
-function __dpty_start --on-event fish_preexec -a line
+function __dpty_start -a line
     if set -q __dpty_given
         set line $__dpty_given
         set -e __dpty_given
@@ -37,6 +40,18 @@ function __dpty_end --on-event fish_postexec
     set -g __dpty_status $status
     __dpty_say end
 end
+
+# Handlers run in the order in which they were defined, and what the user's print is not the command's output. So theirs
+# are defined again, after ours. fish 3 does not list them in that order, so there several are left as they are.
+function __dpty_go_first
+    functions -e __dpty_go_first
+    set -l theirs (functions --handlers-type generic | string replace -rf '^fish_postexec (?!__dpty_end$)' '')
+    set -q __dpty_is_3; and set -q theirs[2]; and return
+    for name in $theirs
+        functions -- $name | source
+    end
+end
+__dpty_go_first
 
 # The key that `dpty run` presses.
 function __dpty_take
