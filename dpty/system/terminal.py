@@ -142,3 +142,15 @@ def is_in_readline(fd: int) -> bool:
     found = settings(fd)
     is_raw_enough = not (found[_LOCAL] & termios.ICANON or found[_INPUT] & termios.ICRNL)
     return is_raw_enough and found[_CHARACTERS][termios.VLNEXT] == os.fpathconf(fd, "PC_VDISABLE")
+
+
+def try_to_print(path: str, data: bytes) -> None:
+    """As its program would, but never waiting: a terminal that is full or stopped gets nothing."""
+    try:
+        fd = os.open(path, os.O_WRONLY | os.O_NOCTTY | os.O_NONBLOCK)
+        try:
+            os.write(fd, data)
+        finally:
+            os.close(fd)
+    except OSError:
+        pass

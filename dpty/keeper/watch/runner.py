@@ -91,16 +91,8 @@ class Runner:
 
     def _start_row(self) -> None:
         """At our key readline erases the cursor's row, before the script can act, and draws only the prompt again."""
-        if not ((run := self._relay.run) and run.ends.tty):
-            return
-        try:
-            fd = os.open(run.ends.tty, os.O_WRONLY | os.O_NOCTTY | os.O_NONBLOCK)  # the shell's own would block
-            try:
-                os.write(fd, b"\r\n")
-            finally:
-                os.close(fd)
-        except OSError:
-            pass  # the terminal is full or stopped, which is no reason to refuse the line
+        if (run := self._relay.run) and run.ends.tty:
+            terminal.try_to_print(run.ends.tty, b"\r\n")
 
     def _as_keys(self, line: str) -> bytes:
         """bash before 4.4 cannot be asked about its line, so any key since the last command counts against it."""
