@@ -276,6 +276,10 @@ def test_steps_add_up_to_the_latest_turn(story, expected):
         ("/review now", "Review the changes now", True),
         ("/etc/hosts is what?", "someone else's", False),
         ("say:one", "say:two", False),
+        ("cafe\u200b\u0301 \u095b", "caf\xe9 \u091c\u093c", True),
+        ("a\ufe0f b\u3164", "a b", True),
+        ("cafe", "cafe\u0301", False),
+        ("\ufe0f\u200b", "someone else's", False),
     ],
 )
 def test_a_prompt_is_known_in_the_record(asked, recorded, expected):

@@ -70,3 +70,7 @@ def test_a_turn_goes_on_through_a_compaction(dpty, words, sign):
 def test_a_prompt_may_name_a_file(dpty, agent):
     (dpty.project / "notes.txt").write_text("some notes")
     assert dpty("ask", dpty.new(agent), "read @notes.txt and $HOME, say:one").startswith("heard:")
+
+
+def test_a_prompt_is_known_when_claude_respells_it(dpty):
+    assert dpty("ask", dpty.new("claude"), "say:one cafe\u0301 \u095b x\ufe0f") == "heard:one\n"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from enum import Enum, auto
 
@@ -32,6 +33,8 @@ class Step(Frozen):
 FROM_USER = (Kind.PROMPT, Kind.STEER, Kind.COMMAND)
 _OUTCOMES = {Kind.END: "done", Kind.CUT: "interrupted", Kind.FAILURE: "failed"}
 _IMAGE = r"\[Image[^]]*\]"
+# Unicode's "default ignorable" characters that Python counts as printable: fillers and variation selectors.
+_INVISIBLE = "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
 
 
 class Turn:
@@ -97,8 +100,12 @@ def is_record_of(asked: str, recorded: str) -> bool:
     if is_command(asked) and not is_command(recorded):
         return True
     wanted, pieces = _squeezed(asked), re.split(_IMAGE, recorded)
+    if not wanted:  # which would be found in anyone's prompt
+        return not _squeezed(recorded)
     return wanted in _squeezed(recorded) or (len(pieces) > 1 and all(_squeezed(each) in wanted for each in pieces))
 
 
 def _squeezed(text: str) -> str:
-    return "".join(filter(str.isprintable, "".join(text.split())))
+    """Only what shows, in one spelling: claude drops invisible characters and composes accents."""
+    shown = filter(str.isprintable, "".join(re.sub(_INVISIBLE, "", text).split()))
+    return unicodedata.normalize("NFC", "".join(shown))
