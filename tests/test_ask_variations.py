@@ -67,9 +67,14 @@ def test_a_turn_goes_on_through_a_compaction(dpty, words, sign):
 
 
 @every_agent
-def test_a_prompt_may_name_a_file(dpty, agent):
+def test_a_prompt_may_name_a_file_and_end_in_anything(dpty, agent):
     (dpty.project / "notes.txt").write_text("some notes")
-    assert dpty("ask", dpty.new(agent), "read @notes.txt and $HOME, say:one").startswith("heard:")
+    session = dpty.new(agent)
+    assert dpty("ask", session, "read @notes.txt and $HOME, say:one").startswith("heard:")
+    endings = {"claude": ["C:\\", ":smile"], "codex": ["@notes.txt", "$"], "opencode": ["@notes.txt"]}
+    for number, ending in enumerate(endings.get(agent, ["C:\\"])):
+        answer = json.loads(dpty("ask", session, prompt := f"say:{number} {ending}", "--json"))
+        assert (answer["prompt"].strip(), answer["text"]) == (prompt, f"heard:{number}")
 
 
 def test_a_prompt_is_known_when_claude_respells_it(dpty):

@@ -42,6 +42,7 @@ _DIALOG_SECONDS = 1.0  # for one that has just been answered to leave the screen
 _EXPLAIN_SECONDS = _READ_SECONDS = 5.0
 _EDITOR_SECONDS = 1.0  # for a shell that is starting, or between commands, to reach its line editor
 _QUOTED_TAB = b"\x16\t"  # Ctrl-V makes a line editor take the next key as text
+_COMPLETES = rb"@|^[$#:/]"  # in a word that may name a file, skill, issue, emoji or command
 _INTERRUPTS = (b"\x03", b"\x1b[99;5u", b"\x1b[27;5;99~")  # Ctrl-C: plain, kitty's and xterm's
 
 
@@ -93,6 +94,17 @@ def keystrokes(text: bytes, reader: Reader) -> tuple[bytes, float | None]:
         data,
         reader.agent.enter_delay if reader.agent else _UNKNOWN_AGENT_DELAY if reader.is_agent else _PROGRAM_DELAY,
     )
+
+
+def closed(prompt: bytes) -> bytes:
+    """With a space after it, where an agent's Enter would otherwise accept a completion or make a new line.
+
+    A slash command by itself is left for the agent's menu to run.
+    """
+    if not prompt or prompt[-1:].isspace() or re.fullmatch(rb"/[\w:-]*", prompt):
+        return prompt
+    is_open = prompt.endswith(b"\\") or re.search(_COMPLETES, prompt.rsplit(None, 1)[-1])
+    return prompt + b" " if is_open else prompt
 
 
 def is_interrupt(name: str) -> bool:
@@ -245,7 +257,7 @@ class Typist:
             is_full_screen=is_full_screen,
             is_at_prompt=self._is_at_prompt(),
         )
-        data, enter_delay = keystrokes(text, reader)
+        data, enter_delay = keystrokes(closed(text) if enter and reader.agent else text, reader)
         relay.note_input()
         relay.inlet.write(data)
         if not errand.is_alone:  # or a keeper that takes over now would think that the user had carried on
