@@ -1,5 +1,6 @@
 """Turns of the real agents that finish unseen, or are cut off."""
 
+import json
 import os
 import re
 import signal
@@ -55,3 +56,14 @@ def test_a_turn_that_is_cut_off_is_continued_once(dpty, sandbox, agent, is_typed
     assert dpty("ask", session, "say:last") == "heard:last\n"
     assert re.findall(r"(?:say|hold):\w+", sandbox.requests()[-1]) == ["hold:one", "hold:again", "say:last"]
     dpty.reach(session, activity="idle", attention=None)
+
+
+def test_a_claude_with_a_background_shell_finishes_its_turns(dpty):
+    session = dpty.new("claude", "--permission-mode", "manual", "--allowedTools=Bash")
+    (dpty.home / "job").write_text(json.dumps(["Bash", {"command": "sleep 500", "run_in_background": True}]))
+    dpty("send", session, "call:job")
+    until(lambda: any('"status":"shell"' in each.read_text() for each in dpty.home.glob(".claude/sessions/*.json")))
+    dpty.reach(session, activity="idle", attention="done")
+    assert dpty("ask", session, "say:two") == "heard:two\n"
+    dpty("wait", session, "--activity", "idle", "--timeout", "30")
+    assert "background" in dpty.error("hibernate", session)

@@ -21,7 +21,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_ACTIVITY = {"busy": "working", "waiting": "waiting", "idle": "idle"}
+# It says "shell" when it is idle with a command running in the background.
+_ACTIVITY = {"busy": "working", "waiting": "waiting", "idle": "idle", "shell": "idle"}
 _HOOK_SECONDS = 2_000_000  # the keeper holds the deadline; this just fits a JavaScript timer
 _QUESTIONS = ("AskUserQuestion", "ExitPlanMode")  # these need the user's answer, not a yes
 _DIALOG = re.compile(r"^─{20,}\n((?:(?!─{20}).*\n)+) *Do you want to .*\n[ ❯]*1\. Yes\n", re.MULTILINE)
