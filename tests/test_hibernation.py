@@ -1,9 +1,12 @@
 """An idle agent is ended to free its memory, and never one that would lose anything."""
 
+import json
+import re
 import sys
 
 import pytest
 
+from dpty.agents.claude import has_timer
 from dpty.keeper.hibernation import Standing, obstacle
 from tests.support.driver import is_alive, until
 from tests.test_real_agents import hear, history, say
@@ -50,6 +53,7 @@ def agent(dpty):
         (Standing(activity=None), "does not say", True),
         (Standing(has_draft=True), "draft", True),
         (Standing(job="npm run dev"), "npm run dev", True),
+        (Standing(pending_work="a scheduled task"), "it has a scheduled task", True),
         (Standing(is_in_shell=True), "shell", True),
         (Standing(is_attached=True), "attached", True),
     ],
@@ -131,3 +135,69 @@ def test_a_real_agents_request_stands_through_a_takeover(dpty, sandbox, words):
     assert dpty.requests() == [request]
     dpty("approve", request["id"])
     until((dpty.project / "asked").exists)
+
+
+def refusal(dpty, session):
+    """Empty if it hibernates. An agent's own passing child, such as git, is waited out."""
+
+    def attempt():
+        error = dpty.run("hibernate", session, status=None).stderr.decode()
+        return "background job" not in error and [error]
+
+    return until(attempt)[0]
+
+
+def call(dpty, session, tool, **arguments):
+    (dpty.home / "call").write_text(json.dumps([tool, arguments]))
+    dpty("ask", session, "call:call")
+    dpty.reach(session, activity="idle")
+
+
+def test_a_claude_stays_for_its_scheduled_work_even_from_a_cleared_conversation(dpty, sandbox):
+    session = dpty.new("claude", "--permission-mode", "manual", "--allowedTools=CronCreate,CronDelete")
+    call(dpty, session, "ScheduleWakeup", delaySeconds=3600, prompt="later", reason="test", noop=False)
+    assert "scheduled task" in refusal(dpty, session)
+    call(dpty, session, "ScheduleWakeup", stop=True)
+    for is_durable in (True, False):
+        call(dpty, session, "CronCreate", cron="0 0 1 1 *", prompt="later", recurring=True, durable=is_durable)
+        task = re.findall(r"recurring job (\w+)", sandbox.requests()[-1])[-1]
+        if not is_durable:
+            old = dpty.info(session)["agent_session_id"]
+            dpty("send", session, "/clear")
+            until(lambda old=old: dpty.info(session)["agent_session_id"] != old)
+            dpty("ask", session, "say:one")
+            dpty.reach(session, activity="idle")
+        assert "scheduled task" in refusal(dpty, session)
+        call(dpty, session, "CronDelete", id=task)
+    assert refusal(dpty, session) == ""
+
+
+def test_a_grok_stays_for_its_scheduled_work(dpty, sandbox):
+    session = dpty.new("grok", "--always-approve")
+    call(dpty, session, "scheduler_create", interval="1h", prompt="later")
+    assert "scheduled task" in refusal(dpty, session)
+    (record,) = dpty.home.glob(".grok/sessions/*/*/updates.jsonl")
+    call(dpty, session, "scheduler_delete", id=re.findall(r'"task_id":"(.*?)"', record.read_text())[0])
+    assert refusal(dpty, session) == ""
+
+
+def test_a_copilot_stays_for_its_scheduled_work(dpty, sandbox):
+    session = dpty.new("copilot", "--experimental")
+    dpty("send", session, "/after 1h later")
+    dpty.wait(session, "--screen", "Scheduled #1")
+    dpty("ask", session, "say:one")
+    dpty.reach(session, activity="idle")
+    assert "scheduled task" in refusal(dpty, session)
+
+
+@pytest.mark.parametrize(
+    ("result", "is_for_ever"),
+    [
+        ({"scheduledFor": 60_000}, False),
+        ({"id": "a", "humanSchedule": "", "recurring": False, "nextFireAt": 60_000}, False),
+        ({"id": "a", "humanSchedule": "", "recurring": False}, True),
+        ({"id": "a", "humanSchedule": "", "recurring": True, "nextFireAt": 60_000}, True),
+    ],
+)
+def test_a_timer_of_claudes_counts_until_it_has_surely_run(result, is_for_ever):
+    assert has_timer([result, "an error", {"id": "b"}], now=61) and has_timer([result], now=86_400) is is_for_ever

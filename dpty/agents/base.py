@@ -258,6 +258,13 @@ class Agent:
         """Look at the top-level agent: its launcher, if any, then the real process."""
         return Observation()
 
+    def pending_work(self, processes: list[Process], conversations: list[str], context: Context) -> str | None:
+        """What it will do by itself if it is left running, such as "a scheduled task".
+
+        `conversations` are the session's own, newest first. An error from a file that it cannot read counts as doubt.
+        """
+        return None
+
     def title_activity(self, title: str) -> str | None:
         return next((activity for sign, activity in self.title_signs if re.search(sign, title)), None)
 

@@ -10,20 +10,24 @@ import json
 import os
 import re
 import shlex
+import time
 
 from dpty.agents.base import Agent, Context, Dialog, Launch, Observation, Storage, dialog_text
-from dpty.agents.evidence import modified, read_json, recent_records
+from dpty.agents.evidence import files_in_use, matching_records, modified, read_json, recent_records
 from dpty.agents.grammar import Grammar
 from dpty.agents.summaries import describe_tool
 from dpty.system.processes import Process
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
     from typing import Any
 
 # It says "shell" when it is idle with a command running in the background.
 _ACTIVITY = {"busy": "working", "waiting": "waiting", "idle": "idle", "shell": "idle"}
 _HOOK_SECONDS = 2_000_000  # the keeper holds the deadline; this just fits a JavaScript timer
+_SCHEDULING = rb'"(humanSchedule|scheduledFor)"|"toolUseResult": ?\{"id"'
+_OVERDUE_SECONDS = 1800  # a task may run late, and a loop that sets no next wake-up may be given one
 _QUESTIONS = ("AskUserQuestion", "ExitPlanMode")  # these need the user's answer, not a yes
 _DIALOG = re.compile(r"^─{20,}\n((?:(?!─{20}).*\n)+) *Do you want to .*\n[ ❯]*1\. Yes\n", re.MULTILINE)
 _CUT = r"[↑↓] \d+ more lines?|… ?\+?\d+ (more )?(lines?|char)|\d+ lines? (hidden|truncated)"
@@ -117,6 +121,17 @@ class Claude(Agent):
             activity = "asking"
         return Observation(conversation=conversation, activity=activity, since=state.get("statusUpdatedAt"))
 
+    def pending_work(self, processes: list[Process], conversations: list[str], context: Context) -> str | None:
+        state = next(filter(None, (self._state(process, context) for process in processes)), {})
+        if state.get("status") == "shell":
+            return "a background shell"
+        # A durable task is the project's, and runs only while some claude is open there.
+        durable = read_json(os.path.join(state.get("cwd", context.cwd), ".claude", "scheduled_tasks.json"))
+        paths = files_in_use(self, self.transcripts[0], processes[0], conversations, context)
+        results = (entry.get("toolUseResult") for path in paths[::-1] for entry in matching_records(path, _SCHEDULING))
+        is_scheduled = (durable or {}).get("tasks") or has_timer(results, time.time())
+        return "a scheduled task" if is_scheduled else None
+
     def _state(self, process: Process, context: Context) -> dict[str, Any]:
         path = os.path.join(self.root(context), "sessions", f"{process.pid}.json")
         state, started = read_json(path), process.started_at()
@@ -160,3 +175,16 @@ class Claude(Agent):
     def hook_answer(self, allow: bool, why: str) -> str:
         decision = {"behavior": "allow"} if allow else {"behavior": "deny", "message": why}
         return json.dumps({"hookSpecificOutput": {"hookEventName": "PermissionRequest", "decision": decision}})
+
+
+def has_timer(results: Iterable[Any], now: float) -> bool:
+    """From the results of its tools, oldest first, since it keeps the timers themselves only in memory."""
+    due: dict[str, float] = {}
+    for result in (each for each in results if isinstance(each, dict)):
+        if "scheduledFor" in result:  # ScheduleWakeup
+            due[""] = 0 if result.get("stopped") else max(due.get("", 0), result["scheduledFor"])
+        elif "humanSchedule" not in result:  # CronDelete
+            due.pop(str(result.get("id")), None)
+        elif not result.get("durable"):  # CronCreate
+            due[result["id"]] = (not result.get("recurring") and result.get("nextFireAt")) or float("inf")
+    return any(milliseconds / 1000 + _OVERDUE_SECONDS > now for milliseconds in due.values())

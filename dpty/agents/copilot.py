@@ -6,7 +6,7 @@ import json
 import re
 
 from dpty.agents.base import UUID, Agent, Context, Observation
-from dpty.agents.evidence import held_open, tail
+from dpty.agents.evidence import files_in_use, held_open, matching_records, tail
 from dpty.agents.grammar import Grammar
 from dpty.timestamps import unix_time
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from dpty.system.processes import Process
 
 _BUSY = r"(?m)^(?:─{20,}|╹▀+)\n [●◉◎○] .*\besc\b.*(?:\n.*){0,2}\Z"  # its spinner, below the input box
+_SCHEDULING = rb'^\{"type":"session\.schedule_(created|cancelled)"'  # one that has had its last run is cancelled too
 _CALL_BOUNDS = rb'\{"type":"(assistant\.turn_(start|end)|abort|session\.error)"'
 
 
@@ -61,6 +62,14 @@ class Copilot(Agent):
     def observe(self, processes: list[Process], context: Context) -> Observation:
         conversation = self._shown_conversation(processes)
         return Observation(conversation=conversation, activity=self._activity(conversation, processes[0], context))
+
+    def pending_work(self, processes: list[Process], conversations: list[str], context: Context) -> str | None:
+        latest = {
+            (path, event["data"]["id"]): event["type"]
+            for path in files_in_use(self, self.transcripts[0], processes[0], conversations, context)
+            for event in matching_records(path, _SCHEDULING)
+        }
+        return "a scheduled task" if "session.schedule_created" in latest.values() else None
 
     def _shown_conversation(self, processes: list[Process]) -> str | None:
         # Going back to a conversation that is still open shows only in its log.

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
     from typing import Any
 
-    from dpty.agents.base import Context
+    from dpty.agents.base import Agent, Context
     from dpty.system.processes import Process
 
 _FILE_CLOCK_SLACK = 0.02
@@ -51,6 +51,28 @@ def recent_records(path: str) -> Iterator[dict[str, Any]]:
             yield dict(json.loads(line))
         except (ValueError, TypeError):
             continue
+
+
+def matching_records(path: str, pattern: bytes) -> Iterator[dict[str, Any]]:
+    """Each object in a file of JSON lines whose line has this pattern. Raises OSError."""
+    search = re.compile(pattern).search
+    with open(path, "rb") as file:
+        for line in filter(search, file):
+            try:
+                yield dict(json.loads(line))
+            except (ValueError, TypeError):
+                continue
+
+
+def files_in_use(agent: Agent, pattern: str, process: Process, conversations: list[str], context: Context) -> list[str]:
+    """Of the current conversation, and of any that this process has left, whose timers may still run."""
+    started = process.started_at() or 0
+    return [
+        path
+        for each in conversations
+        for path in agent.find(context, pattern, each)
+        if each == context.conversation or modified(path) >= started
+    ]
 
 
 def held_open(processes: list[Process], pattern: str) -> list[tuple[str, str]]:

@@ -13,6 +13,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from dpty.system.processes import Process
 
+_UPDATES = "sessions/*/{id}/updates.jsonl"
 _ECHO = r"^ +❯ (.+?)(?:  .*)?$"
 
 
@@ -52,7 +53,7 @@ class Grok(Agent):
 
     def has_messages(self, conversation: str, context: Context) -> bool:
         # The folder is made at launch, and this file at the first message.
-        return bool(self.find(context, "sessions/*/{id}/updates.jsonl", conversation))
+        return bool(self.find(context, _UPDATES, conversation))
 
     def is_shared_server(self, argv: list[str]) -> bool:
         return argv[1:3] == ["agent", "leader"] and ("grok" in argv[0] or "--relay-on-demand" in argv)
@@ -75,3 +76,13 @@ class Grok(Agent):
         said = (entry for history in histories for entry in evidence.recent_records(history))
         last = {entry["session_id"]: entry["prompt"] for entry in said if entry["session_id"] in held}
         return Observation(conversation=evidence.returned_to(last, _ECHO, context))
+
+    def pending_work(self, processes: list[Process], conversations: list[str], context: Context) -> str | None:
+        # Its list of tasks is saved late, but each change is in the record before the turn ends.
+        updates = (
+            record["params"]["update"]
+            for path in evidence.files_in_use(self, _UPDATES, processes[0], conversations, context)[::-1]
+            for record in evidence.matching_records(path, rb'"sessionUpdate":"scheduled_task_(created|deleted)"')
+        )
+        latest = {update["task_id"]: update["sessionUpdate"] for update in updates}
+        return "a scheduled task" if "scheduled_task_created" in latest.values() else None

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from dpty.agents.base import Agent, Context
     from dpty.keeper.ledger import Ledger
     from dpty.keeper.mode import Mode
-    from dpty.store.record import Status
+    from dpty.store.record import Record, Status
     from dpty.system.processes import Process
 
 _NOTICED_LATE_SECONDS = 0.5  # by which the first turn may have begun before we saw it
@@ -33,6 +33,7 @@ class Standing(Frozen):
     is_in_shell: bool = False
     has_draft: bool = False
     job: str | None = None
+    pending_work: str | None = None  # by the agent's own account
 
 
 def obstacle(standing: Standing, *, force: bool) -> str | None:
@@ -46,11 +47,20 @@ def obstacle(standing: Standing, *, force: bool) -> str | None:
         "it does not say whether it is idle": standing.activity is None,
         "it may hold a draft": standing.has_draft,
         f"it has a background job ({standing.job})": standing.job is not None,
+        f"it has {standing.pending_work}": standing.pending_work is not None,
         "its shell would end too": standing.is_in_shell,
         "a terminal is attached": standing.is_attached,
     }
     doubt = next((text for text, holds in doubts.items() if holds), None)
     return f"{doubt}; use --force to end it anyway" if doubt and not force else None
+
+
+def _pending_work(agent: Agent, top: Process, record: Record, context: Context) -> str | None:
+    conversations = [*filter(None, [context.conversation, *(each.get("id") for each in record.earlier)])]
+    try:
+        return agent.pending_work(foreground.chain(agent, top), conversations, context)
+    except (OSError, LookupError, TypeError, AttributeError):  # the files are the agent's, and their form may change
+        return "records that cannot be checked for scheduled tasks"
 
 
 class Hibernation:
@@ -88,9 +98,10 @@ class Hibernation:
         ledger, watcher = self._ledger, self._mode.watcher
         await watcher.look()
         agent, top, record, context = watcher.agent, watcher.top, ledger.record, relaunch.context(ledger)
-        has_conversation, job = False, None
+        has_conversation, job, pending_work = False, None, None
         if agent and top:
             has_conversation, job = await ledger.on_disk(lambda: self._survey(agent, top, context))
+            pending_work = await ledger.on_disk(lambda: _pending_work(agent, top, record, context))
         await watcher.look()  # again, so that nothing comes between what was seen and the decision
         self._life.require_running(record.name)
         is_unchanged = ledger.record is record and watcher.top is top and self._life.phase is Phase.RUNNING
@@ -102,6 +113,7 @@ class Hibernation:
             is_in_shell=record.kind == "shell",
             has_draft=self._mode.draft.is_possible,
             job=job,
+            pending_work=pending_work,
         )
         if reason := obstacle(standing, force=force):
             raise Conflict(f"session {record.name} was left running: {reason}")
