@@ -12,7 +12,7 @@ from dpty.keeper.watch import dialogs, requests
 from dpty.keeper.watch.dialogs import HookedWait, Sighting, due_at, follow_wait
 from dpty.keeper.watch.notifier import is_attended
 from dpty.keeper.watch.sight import View
-from dpty.keeper.watch.typist import Reader, has_started, is_interrupt, keystrokes
+from dpty.keeper.watch.typist import Reader, has_started, is_interrupt, keystrokes, pause_before
 from tests.test_adapters import CODEX_ASKS
 
 LISTENING = View(text="> ", accepts_paste=True)
@@ -172,3 +172,8 @@ def test_the_last_look_before_a_key_refuses_a_dialog_that_has_changed(monkeypatc
     with pytest.raises(StopIteration if keys else Conflict, match=None if keys else "dialog has changed"):
         press.send(None)
     assert pressed == keys
+
+
+def test_enter_after_another_key_is_too_slow_for_gemini_to_take_for_a_paste():
+    assert pause_before("Enter", AGENTS["gemini"]) >= 0.1 > pause_before("down", AGENTS["gemini"])
+    assert pause_before("enter", None) == pause_before("down", None)

@@ -107,6 +107,11 @@ def closed(prompt: bytes) -> bytes:
     return prompt + b" " if is_open else prompt
 
 
+def pause_before(key: str, agent: Agent | None) -> float:
+    """Or Escape and a letter would read as Alt, and an agent would take a quick Enter for part of a paste."""
+    return agent.enter_delay if agent and key.lower() == "enter" else _KEY_SECONDS
+
+
 def is_interrupt(name: str) -> bool:
     return bool(re.fullmatch(r"(ctrl|c)[-+]c", name, re.IGNORECASE))
 
@@ -199,7 +204,7 @@ class Typist:
             await self._type(errand, text, enter)
         for at, name in enumerate(names):
             if at or text:
-                await self._pause(errand, _KEY_SECONDS)  # or Escape and a letter would read as Alt
+                await self._pause(errand, pause_before(name, self._watcher.agent))
             self._check(errand)
             await self._press_key(errand.peer, name, is_first=text is None and not at)
         self._watcher.on_output()
