@@ -8,6 +8,7 @@ Peers that are not on PATH are left out. Run it on an otherwise idle machine.
 """
 
 import argparse
+import contextlib
 import itertools
 import json
 import os
@@ -139,7 +140,11 @@ def cpu_seconds(rig, peer):
         rig.run(command, "screen", next((rig.root / "state/keepers").iterdir()).name)
     ours = [process for process in rig.processes() if process.name() not in ("cat", "sleep")]
     tasks = (task for process in ours for task in Path(f"/proc/{process.pid}/task").iterdir())
-    return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
+    nanoseconds = 0
+    for task in tasks:
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # a thread that has just ended
+            nanoseconds += int((task / "schedstat").read_text().split()[0])
+    return nanoseconds / 1e9
 
 
 def attached(rig, peer, sample):
