@@ -132,6 +132,7 @@ def test_a_host_that_keeps_no_journal_parks_no_output(dpty, box):
     terminal.expect(r"last \d")
 
 
+@pytest.mark.timeout(300 + 4 * OUTAGES)
 def test_seeded_outages_lose_and_double_nothing(dpty, box, xterm):
     session = box.dpty.new(*python(COUNTER), "0.05" if OUTAGES > 20 else "0.005")
     terminal, typed = attach(dpty, f"box:{session}"), box.dpty.project / "typed"
