@@ -59,7 +59,7 @@ def _way_there(host: str) -> Findings:
         return
     with closing(Call(host)) as call:
         if not call.await_ready(15):
-            yield FAULT, "attach: the host's dpty did not answer on a terminal; see whether ssh -t works there"
+            raise DptyError("attach: the host's dpty did not answer on a terminal; see whether ssh -t works there")
 
 
 def arrival() -> Findings:
