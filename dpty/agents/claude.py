@@ -106,7 +106,7 @@ class Claude(Agent):
         storage.job = next((job for job, state in jobs if state.get("sessionId") == storage.conversation), None)
 
     def observe(self, processes: list[Process], context: Context) -> Observation:
-        state = next(filter(None, (self._state(process, context) for process in processes)), {})
+        state = self._first_state(processes, context)
         conversation, job = state.get("sessionId"), state.get("parkedJobId")
         if not state and (arguments := self.split(processes[0].argv())[1])[:1] == ["attach"]:
             job = arguments[-1]
@@ -122,7 +122,7 @@ class Claude(Agent):
         return Observation(conversation=conversation, activity=activity, since=state.get("statusUpdatedAt"))
 
     def pending_work(self, processes: list[Process], conversations: list[str], context: Context) -> str | None:
-        state = next(filter(None, (self._state(process, context) for process in processes)), {})
+        state = self._first_state(processes, context)
         if state.get("status") == "shell":
             return "a background shell"
         # A durable task is the project's, and runs only while some claude is open there.
@@ -131,6 +131,9 @@ class Claude(Agent):
         results = (entry.get("toolUseResult") for path in paths[::-1] for entry in matching_records(path, _SCHEDULING))
         is_scheduled = (durable or {}).get("tasks") or has_timer(results, time.time())
         return "a scheduled task" if is_scheduled else None
+
+    def _first_state(self, processes: list[Process], context: Context) -> dict[str, Any]:
+        return next(filter(None, (self._state(process, context) for process in processes)), {})
 
     def _state(self, process: Process, context: Context) -> dict[str, Any]:
         path = os.path.join(self.root(context), "sessions", f"{process.pid}.json")

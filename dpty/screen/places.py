@@ -54,9 +54,8 @@ class Places:
     def seen(self, name: str | None) -> int:
         """How many rows that terminal has."""
         row = pin.row if name and (pin := self._pins.get(name)) else None
-        return (
-            max(0, row + 1 + self._shifts.get(name or "", 0)) if row else 0
-        )  # clearing the scrollback moves every pin to the first row
+        # Clearing the scrollback moves every pin to the first row.
+        return max(0, row + 1 + self._shifts.get(name or "", 0)) if row else 0
 
     def counts(self) -> dict[str, int]:
         return {name: seen for name in self._pins if (seen := self.seen(name))}
