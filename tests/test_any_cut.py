@@ -6,6 +6,7 @@ import random
 import pytest
 
 from dpty.api import stamping
+from dpty.screen.ghostty import Terminal
 from dpty.screen.plain import PlainText
 from tests.test_readers import seeded
 
@@ -28,6 +29,24 @@ def random_output(chance):
     kinds = chance.sample(sorted(SEQUENCES), chance.randint(1, 3))
     sequences = chance.choices([f"\x1b{each}" for kind in kinds for each in SEQUENCES[kind].split(" ")], k=6)
     return [chance.choice(sequences if chance.random() < 0.25 else TEXT) for _ in range(chance.randint(5, 70))]
+
+
+def redrawn_output(chance):
+    """Mostly what has a quicker way when it comes in one piece: asides under a header, and pages between clears."""
+    asides = [
+        f"{save}{region}\x1b[{place}H{label}{restore}"
+        for save, restore in (("\x1b7", "\x1b8"), ("\x1b[s", "\x1b[u"))
+        for region in ("", "\x1b[2;5r", "\x1b[3;5r")
+        for place in ("", "1;9", "2", "2;12", "5;1")
+        for label in ("", "top\x1b[K", "\x1b[7m漢字", "\u200b", "twelve cells", "thirteen wide", "\x1b[2K\x1b[2Hx")
+    ]
+    clears = ["\x1b[H\x1b[2J", "\x1b[H\x1b[2J\x1b[3J", "\x1b[2J\x1b[3J\x1b[H", "\x1bc", "\x1b[H\x1b[J"]
+    clears += ["\x1b[1;1H\x1b[0J", "\x1b[2J\x1b[0f", "\x1b[H", "\x1b[2J"]
+    start, often = chance.choice([(["\x1b[2;5r\x1b[5H"], asides), (["\x1b[3;5r\x1b[5H"], asides), ([], clears)])
+    often = chance.choices(often, k=3 if start else chance.randint(1, 2))
+    simple = ["a\r\n", "word", " ", "\x1b[44m", "漢字漢字漢字漢\r\n", "\r\n", "twelve cells", "simple line\r\n" * 6]
+    rare = [each for each in random_output(chance) if each != "\x1b[3b"]  # a repeat is undefined after a sequence
+    return start + [chance.choice(each) for each in chance.choices([often, simple, rare], [6, 12, 2], k=80)]
 
 
 def as_logs(pieces):
@@ -56,6 +75,29 @@ def test_the_text_does_not_depend_on_the_cuts(seed):
     chance = random.Random(seed)
     for _ in range(8):
         assert len({*texts(parts := random_output(chance))}) == 1, parts
+
+
+@seeded
+def test_the_quicker_ways_give_the_same_text(seed):
+    chance = random.Random(seed)
+    for _ in range(8):
+        pieces = [part.encode() for part in redrawn_output(chance)]
+        assert as_logs([b"".join(pieces)]) == as_logs(pieces), pieces
+
+
+@pytest.mark.parametrize(
+    "each",
+    [b"\x1b7\x1b[2;5r\x1b[Hdone: 3\x1b[K\x1b8a line\r\n", b"\x1b[H\x1b[2J\x1b[3Ja line\r\n"],
+    ids=["an aside", "a clear"],
+)
+def test_the_screen_is_not_read_for_each(each, monkeypatch):
+    reads, read = [], Terminal.format
+    plain = PlainText(*SIZE)
+    text = plain.feed(b"\r\n" + each * 10)
+    monkeypatch.setattr(Terminal, "format", lambda *where, **how: reads.append(where) or read(*where, **how))
+    text += plain.feed(each * 1000) + plain.finish()
+    assert text.count(b"a line\n") == 1010
+    assert len(reads) < 100
 
 
 @pytest.mark.parametrize(

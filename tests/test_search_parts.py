@@ -11,7 +11,7 @@ import pytest
 from dpty.api import sieve, stamping
 from dpty.api.clock import Clock
 from dpty.api.text import Manner, as_shown
-from dpty.screen import simple
+from dpty.screen import invisible, simple
 from dpty.screen.plain import PlainText
 from dpty.screen.sequences import RESET_EVERYTHING
 from dpty.store import journal, times
@@ -112,7 +112,7 @@ def members(ranges):
 @seeded
 def test_whatever_is_taken_for_simple_comes_out_of_a_terminal_the_same(seed, before):
     chance, taken = random.Random(seed), 0
-    kinds = [members(each) for each in (simple.JOINING, simple.INVISIBLE, simple.PICTURED, "क-्", "\u200d\ufe0f")]
+    kinds = [members(each) for each in (simple.JOINING, invisible.CHARACTERS, simple.PICTURED, "क-्", "\u200d\ufe0f")]
     kinds += [[*"ab  \t\r漢é👩💻\0", "\x1b[0m", "\x1b(B", "\x1b[31m", "\x1b[3", "\u0301" * 70]] * 4
     for _ in range(200):
         words = [chance.choice(chance.choice(kinds)) for _ in range(chance.randint(1, 12))]

@@ -9,7 +9,8 @@ from itertools import groupby
 from dpty.screen.ghostty import CONTENT_SHIFT, WIDE_SHIFT, Terminal, lib
 
 _CODES = (0x61C, 0x180E, 0x200B, 0x200E, 0x200F, *range(0x2028, 0x202F), *range(0x2060, 0x2070), 0xFEFF)
-_CHARACTERS = [chr(code).encode() for code in _CODES]
+CHARACTERS = "".join(map(chr, _CODES))
+_CHARACTERS = [character.encode() for character in CHARACTERS]
 _CLINGING = {character: chr(0xE01EF - at).encode() for at, character in enumerate(_CHARACTERS)}
 _ALONE = {character: chr(0x10FFFD - at).encode() for at, character in enumerate(_CHARACTERS)}
 _REAL = {stand_in: character for table in (_CLINGING, _ALONE) for character, stand_in in table.items()}

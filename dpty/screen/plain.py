@@ -10,8 +10,9 @@ from __future__ import annotations
 import json
 import re
 import zlib
+from collections.abc import Iterator
 
-from dpty.screen import invisible, snapshot
+from dpty.screen import header, invisible, simple, snapshot
 from dpty.screen.ghostty import ScreenError, Terminal, ffi
 from dpty.screen.lines import lines_of
 from dpty.screen.model import blank_terminal
@@ -19,18 +20,19 @@ from dpty.screen.sequences import CANCEL, RESET_EVERYTHING
 from dpty.screen.tally import ERASE_SCROLLBACK, Notes, Tally
 from dpty.values import Any, replace
 
+_HOME, _ERASE_ALL = rb"\[[01]?(?:;[01]?)?[Hf]", rb"\[2J(?:\x1b\[3J)?+"
+_CLEAR_WITH_MOVE = rb"%b\x1b\[0?J|%b\x1b%b" % (_HOME, _ERASE_ALL, _HOME)  # the text depends on both parts
 # Sequences that clear or swap the screen, or set a region. What has scrolled off must be harvested before each.
 _TURNING_POINTS = re.compile(
-    rb"\x1b(?:\[(?:\??(?:2|3|22)J|H\x1b\[0?J|\?(?:\d{1,4}+;){0,2}(?:1049|1047|47|3)(?:;\d{1,4}+){0,2}[hl]"
-    rb"|\d{0,5}+;?+\d{0,5}+r)|c|#8)"
+    rb"\x1b(?:%b|\[(?:\??(?:2|3|22)J|\?(?:\d{1,4}+;){0,2}(?:1049|1047|47|3)(?:;\d{1,4}+){0,2}[hl]"
+    rb"|\d{0,5}+;?+\d{0,5}+r)|c|#8)" % _CLEAR_WITH_MOVE
 )
-_JUMPS = re.compile(
-    rb"(\x1b(?:\[[\d;]*[AFHJLMSTdfsu]|\[\?(?:6|1048)[hl]|[78M]))"
-)  # between these, output only flows down
-_SCROLLS = re.compile(rb"[\n\v\f]|\x1b(?:[DE]|\[\d*[Sb]|\]133)")
+# Those that leave a blank screen with the cursor at its top.
+_NEW_PAGE = re.compile(rb"(\x1b(?:c|%b|%b\x1b%b(?!\x1b%b)))" % (_CLEAR_WITH_MOVE, _HOME, _ERASE_ALL, _HOME))
 _UPWARD = re.compile(rb"\x1b\[(\d{0,4})[AF]")
 _UNFINISHED = re.compile(
-    rb"(?:\x1b(?:#|\[(?:[?\d;:]*|H(?:\x1b(?:\[0?)?)?))?|[\xc2-\xf4]|[\xe0-\xf4][\x80-\xbf]|[\xf0-\xf4][\x80-\xbf]{2})\Z"
+    rb"(?:\x1b(?:#|(?:%b|%b(?:\x1b%b)?)(?:\x1b(?:\[[013;]{0,3})?)?|\[[?\d;:]*)?"
+    rb"|[\xc2-\xf4]|[\xe0-\xf4][\x80-\xbf]|[\xf0-\xf4][\x80-\xbf]{2})\Z" % (_HOME, _ERASE_ALL, _HOME)
 )
 _ASCII = rb"\x1b[()*+]B"  # as a character set, it alters nothing
 _LONGEST_HELD = 32
@@ -50,14 +52,8 @@ class PlainText:
         unfinished = _UNFINISHED.search(data, max(0, len(data) - _LONGEST_HELD))
         end = unfinished.start() if unfinished else len(data)
         self._notes.held = data[end:]
-        out, done = [], 0
-        for found in _TURNING_POINTS.finditer(data, 0, end) if b"\x1b" in data else ():
-            out.append(self._write(data[done : found.start()]))
-            if not self._terminal.between_sequences:
-                out.append(self._write(_END_STRING))  # as the turning point's own escape would
-            out.append(self._set_region(found[0]) if found[0].endswith(b"r") else self._wipe(found[0]))
-            done = found.end()
-        return self._give(b"".join([*out, self._write(data[done:end])]))
+        first, *rest = _NEW_PAGE.split(data[:end]) if b"\x1b" in data else [data[:end]]
+        return self._give(self._draw(first) + b"".join(self._draw_pages(rest[::2], rest[1::2])))
 
     def skip(self) -> bytes:
         """Abandon the sequence or character that has been begun."""
@@ -120,15 +116,11 @@ class PlainText:
     def is_flowing(self, cols: int, rows: int, ending: bytes) -> bool:
         """Whether lines scroll up from a blank last row as they were written. The last ones ended with this text."""
         terminal, notes = self._terminal, self._notes
-        if notes.held or notes.bottom or terminal.on_alternate_screen or not terminal.between_sequences:
-            return False
         last = ending[ending.rfind(b"\n", 0, -1) + 1 :]
         return (
-            (terminal.cols, terminal.rows, terminal.cursor) == (cols, rows, (0, rows - 1))
-            and bool(terminal.mode(_AUTOWRAP) and not terminal.mode(_SIDE_MARGINS))
-            and not re.sub(_ASCII, b"", terminal.format_state(terminal=("scrolling_region",), screen=("charsets",)))
-            and re.findall(rb"(\d+)G", terminal.format_state(terminal=("tabstops",)))
-            == [b"%d" % column for column in range(9, cols, 8)]
+            not notes.held
+            and (terminal.cols, terminal.rows, terminal.cursor) == (cols, rows, (0, rows - 1))
+            and self._is_in_usual_state()
             and last != b"\n"
             and invisible.put_back(lines_of(terminal, 0, rows - 1, notes.head)).endswith(last)
         )
@@ -172,6 +164,45 @@ class PlainText:
             text = text[len(begun) :] if text.startswith(begun) else b"\n" + text
         return invisible.put_back(text)
 
+    def _is_in_usual_state(self) -> bool:
+        """As far as it can be asked, nothing is set that would alter text."""
+        terminal = self._terminal
+        return (
+            not (self._notes.bottom or terminal.on_alternate_screen)
+            and terminal.between_sequences
+            and bool(terminal.mode(_AUTOWRAP) and not terminal.mode(_SIDE_MARGINS))
+            and not re.sub(_ASCII, b"", terminal.format_state(terminal=("scrolling_region",), screen=("charsets",)))
+            and re.findall(rb"(\d+)G", terminal.format_state(terminal=("tabstops",)))
+            == [b"%d" % column for column in range(9, terminal.cols, 8)]
+        )
+
+    def _draw_pages(self, clears: list[bytes], pages: list[bytes]) -> Iterator[bytes]:
+        """Each page follows a clear. Once the terminal has shown a simple one as it was written, it need not see the
+        simple ones after that, if the same clear wipes them out."""
+        cols, is_proven = self._terminal.cols, False
+        yield self._draw(b"".join(clears[:1]))
+        for clear, page, next_clear in zip(clears, pages, clears[1:], strict=False):
+            text = simple.text_of_page(page, cols) if clear == next_clear else None
+            if text is None or not is_proven:
+                shown = self._draw(page + next_clear)
+                is_proven = shown == text and bool(shown.strip()) and self._is_in_usual_state()
+                text = shown
+            yield text
+        yield self._draw(b"".join(pages[-1:]))
+
+    def _draw(self, data: bytes) -> bytes:
+        notes, out, done = self._notes, [], 0
+        for found in _TURNING_POINTS.finditer(data) if b"\x1b" in data else ():
+            is_region = found[0].endswith(b"r")
+            if is_region and self._region_after(found[0]) == (notes.top, notes.bottom):
+                continue
+            out.append(self._write(data[done : found.start()]))
+            if not self._terminal.between_sequences:
+                out.append(self._write(_END_STRING))  # as the turning point's own escape would
+            out.append(self._set_region(found[0]) if is_region else self._wipe(found[0]))
+            done = found.end()
+        return b"".join([*out, self._write(data[done:])])
+
     def _write(self, data: bytes) -> bytes:
         terminal, notes, out = self._terminal, self._notes, []
         if not data:
@@ -179,7 +210,7 @@ class PlainText:
         if not terminal.on_alternate_screen:
             self._note_movement(data)
             if notes.top:
-                return b"".join(map(self._write_under_header, _JUMPS.split(data)))
+                return header.write(self._tally, data)
         start = 0
         while start < len(data):
             end = start + _PIECE
@@ -201,49 +232,21 @@ class PlainText:
             notes.descended, done = 0, move.end()
         notes.descended += data.count(b"\n", done)
 
-    def _write_under_header(self, data: bytes) -> bytes:
-        """The header is given once a line below it is finished, or scrolls away."""
-        terminal, notes = self._terminal, self._notes
-        out, start = [], 0
-        while not notes.has_given_header and (end := data.find(b"\n", start) + 1):
-            out += [self._write_flow(data[start : end - 1]), self._write_flow(b"\n")]
-            if not notes.has_given_header and terminal.cursor[1] > notes.top:
-                out.append(self._tally.header())
-            start = end
-        return b"".join([*out, self._write_flow(data[start:])])
-
-    def _write_flow(self, data: bytes) -> bytes:
-        """A line that scrolls out from under a header is kept nowhere. So the same output is shown to a twin whose
-        region takes in the header, and whose scrollback therefore has such lines."""
-        terminal, notes = self._terminal, self._notes
-        x, scrolls = terminal.cursor[0], _SCROLLS.search(data) or not terminal.between_sequences
-        if not (scrolls or (x + len(data) + 8 * data.count(b"\t") >= terminal.cols and not _JUMPS.fullmatch(data))):
-            invisible.write(terminal, data)
-            return b""
-        text = self._tally.harvest()
-        if not (picture := snapshot.encode(terminal)) and not terminal.between_sequences:  # in a long string
-            data, picture = data[terminal.finish_sequence(data) :], snapshot.encode(terminal)
-        if not picture:
-            invisible.write(terminal, data)
-            return text
-        twin = snapshot.decode(picture)
-        twin.interject(b"\x1b7\x1b[1;%dr\x1b8" % notes.bottom)
-        for each in (twin, terminal):
-            invisible.write(each, data)
-        if not notes.has_given_header and twin.history_rows:
-            text += self._tally.header()
-        return text + self._tally.leave_region(twin) if twin.history_rows else text
-
-    def _set_region(self, sequence: bytes) -> bytes:
-        rows, notes = self._terminal.rows, self._notes
+    def _region_after(self, sequence: bytes) -> tuple[int, int]:
+        """As `Notes` has it."""
+        rows = self._terminal.rows
         first, _, last = sequence[2:-1].partition(b";")
         top, bottom = max(1, int(first or 1)) - 1, min(rows, int(last or 0) or rows)
-        text = b""
-        if top + 1 < bottom and (top, bottom) != (notes.top, notes.bottom):
-            text = self._tally.end_region()
-            if (top, bottom) != (0, rows):
-                notes.top, notes.bottom = top, bottom
-                notes.footer = notes.footer if self._terminal.on_alternate_screen else bottom
+        if top + 1 >= bottom:
+            return self._notes.top, self._notes.bottom
+        return (0, 0) if (top, bottom) == (0, rows) else (top, bottom)
+
+    def _set_region(self, sequence: bytes) -> bytes:
+        notes, region = self._notes, self._region_after(sequence)
+        text = self._tally.end_region()
+        notes.top, notes.bottom = region
+        if notes.bottom and not self._terminal.on_alternate_screen:
+            notes.footer = notes.bottom
         self._terminal.write(sequence)
         return text
 

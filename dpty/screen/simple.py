@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 
+from dpty.screen import invisible
+
 # Characters that take cells of their own wherever they stand. A test puts each of them to libghostty.
 ORDINARY = (
     "\xa1-\xac\xae-\u02ff\u0370-\u0482\u048a-\u052f\u1e00-\u1fff\u2010-\u2027\u2030-\u205e\u2070-\u20cf\u2100-\u2bff"
@@ -17,17 +19,17 @@ JOINING = (
     "\u0300-\u036f\u0483-\u0489\u0591-\u05c7\u0600-\u061f\u064b-\u065f\u066a-\u06ff\u0900-\u0eff\u200c\u200d"
     "\U0001f1e6-\U0001f1ff\U0001f3fb-\U0001f3ff"
 )
-INVISIBLE = "\u200b\u200e\u200f\u2028-\u202e\u2060-\u206f\ufeff"
 # A terminal keeps U+FE0F only after certain characters. These are the ones that programs often print.
 PICTURED = "ℹ⏭⏱⏸▶☑♀♂♻⚙⚠✂✈✉✏✔✖❄❤➡⬆⬇🏗🖥🗂🗑🛠🛡"
 _UNUSUAL = f"[^\t\r\n{ORDINARY}]"  # it takes 2 ms to compile, and most output is ASCII
-_UNKNOWN = f"[^\t\r\n{ORDINARY}{JOINING}{INVISIBLE}\ufe0f]"
+_UNKNOWN = f"[^\t\r\n{ORDINARY}{JOINING}{invisible.CHARACTERS}\ufe0f]"
 _STRAY = f"[\t\r\n](?!\\w)[{JOINING}]", f"\ufe0f(?<![{PICTURED}]\ufe0f)"
 _HIGH_BITS, _FULL_CELL = bytes(code >> 7 for code in range(256)), b"\1" * 120  # a cell holds 65 characters
 _PRINTABLE = bytes(range(32, 127))
 _COLOUR = re.compile(rb"\x1b\[[0-9;:]*+m")
 _OTHER_SEQUENCE = re.compile(rb"\x1b(?!\[[0-9;:]*+m|\(B)")
 _UNTIDY_END = re.compile(rb"\r(?:(?!\n)|(?<=[ \t]\r))")
+_MAY_BE_BLANK = re.compile(rb"(?: [ \x80-\xff]*)?\n")  # spaces, and marks that cling to them
 _SAMPLE_BYTES, _TAB = 256, 8
 
 
@@ -45,6 +47,15 @@ def text_of(lines: bytes, cols: int) -> bytes | None:
     if _UNTIDY_END.search(bare) or not (is_usual or bare.count(b"\r\n") == rest.count(b"\n")):
         return _line_by_line(bare, cols)
     return _line_by_line(bare, cols) if b"\t" in rest else bare.replace(b"\r", b"")
+
+
+def text_of_page(page: bytes, cols: int) -> bytes | None:
+    """The same up to a clear, so the last line may be unfinished. What becomes of a blank one depends on the clear."""
+    is_finished = not _COLOUR.sub(b"", page[page.rfind(b"\n") + 1 :])
+    if (text := text_of(page + b"\r\n", cols)) is None:
+        return None
+    text = text[:-1] if is_finished else text
+    return None if _MAY_BE_BLANK.fullmatch(text, text.rfind(b"\n", 0, -1) + 1) else text
 
 
 def _without_colours(lines: bytes) -> bytes:
