@@ -112,7 +112,7 @@ def scanned(batch, chance):
 def share_skipped(folder, chance, data, size, lines, *, batch, known=traits.UNKNOWN):
     """Checks the two models against each other, as they are and after being resized."""
     written = journal.Writer(Folder(str(folder), create=True), 64 * limits.MIB, size)
-    behind, lazy, exact = lag.Lag(written, 64 * limits.MIB), *(Counting(*size, lines, known) for _ in range(2))
+    behind, lazy, exact = lag.Lag(written), *(Counting(*size, lines, known) for _ in range(2))
     unread = chance.choice([0, 0, 3 * batch])
     while piece := data[written.end : written.end + chance.randint(batch // 2, batch)]:
         written.append(piece)
@@ -184,7 +184,7 @@ def test_logs_are_skipped_though_a_clear_follows_them(tmp_path):
 
 def test_a_flood_with_no_shortcut_is_not_left_for_a_query_to_wait_on(tmp_path):
     written = journal.Writer(Folder(str(tmp_path), create=True), 64 * limits.MIB, (80, 24))
-    behind, screen, lags = lag.Lag(written, 64 * limits.MIB), CarefulScreen(80, 24, 100), []
+    behind, screen, lags = lag.Lag(written), CarefulScreen(80, 24, 100), []
     for _ in range(60):
         written.append(batch := b"\x1b[24Hscrolls, and jumps\n" * 5000)
         behind.show(screen, batch, 0, may_skim=True, scan=None)
@@ -195,7 +195,7 @@ def test_a_flood_with_no_shortcut_is_not_left_for_a_query_to_wait_on(tmp_path):
 
 def test_a_model_that_is_asked_often_mostly_keeps_up(tmp_path):
     written = journal.Writer(Folder(str(tmp_path), create=True), 64 * limits.MIB, (80, 24))
-    behind, screen, lagged = lag.Lag(written, 64 * limits.MIB), CarefulScreen(80, 24, 100), []
+    behind, screen, lagged = lag.Lag(written), CarefulScreen(80, 24, 100), []
     for count in range(1, 200):
         written.append(batch := b"\x1b[Ha frame\x1b[K" * 8000)
         behind.show(screen, batch, 0, may_skim=True, scan=None)

@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from dpty.system.folder import Folder
 
 _WORTH_SAVING_BYTES = MIB  # less is quicker to replay than to save
-_SMALLEST_GUARDED = 4 * MIB  # under a smaller cap, a flood would be mostly saving
 _WORTH_SAVING_RESIZES = 10  # each reflows the whole scrollback when it is replayed
 _SLOW_TO_PAINT_ROWS, _IDLE_INTERVAL = 2000, 30.0
 
@@ -48,7 +47,7 @@ class Checkpoints:
     @property
     def is_overdue(self) -> bool:
         """The journal will soon trim output that is in no checkpoint, and a later keeper would miss what that set."""
-        return self._max_bytes >= _SMALLEST_GUARDED and self._journal.end - self._at > self._journal.capacity * 2 // 3
+        return 0 < self._journal.safe_reach < self._journal.end - self._at
 
     def during_output(self, screen: Screen) -> None:
         if self.is_due and screen.terminal.between_sequences:

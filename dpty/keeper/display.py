@@ -69,7 +69,7 @@ class Display(Recorder):
         self._screen = CarefulScreen(*size[:2], ledger.setting("scrollback_lines"), self.traits)
         self._checkpoints = Checkpoints(folder, self._journal, self._max_bytes, stored)
         self._loaded_to, self._careful_until, self._busy_since = 0, 0.0, 0.0
-        self._lag = Lag(self._journal, self._max_bytes)
+        self._lag = Lag(self._journal)
         self._scan: Scan | None = None  # of the pending batch, if a skim is likely to want it
         self._tidied_at: int | None = None  # the journal's end when the scrollback was last compressed
         self._catch_up_timer, self._idle_timer = Timer(loop, self._catch_up_a_little), Timer(loop, self._on_idle)

@@ -6,8 +6,7 @@ Skimmed output has been scanned and holds no query. When there is enough of it, 
 the model is shown only the part that still counts (see `screen/skim.py`). Unread output has not even been scanned.
 There is some only while a terminal is attached, since that answers the program's queries.
 
-Both are read back from the journal, which must still hold them. So together they never exceed two thirds of its
-capacity, and there is none under a cap so small that one batch could push unseen bytes out.
+Both are read back from the journal, which must still hold them. So together they never exceed its `safe_reach`.
 """
 
 from __future__ import annotations
@@ -20,7 +19,7 @@ if TYPE_CHECKING:
     from dpty.screen.careful import CarefulScreen
     from dpty.store.journal import Writer
 
-_MOST_BYTES, _SMALLEST_CAP = 32 * MIB, 4 * MIB  # of each of the two
+_MOST_BYTES = 32 * MIB  # of each of the two
 _LARGE_BYTES, _FLOOD_BYTES = 32 * 1024, 512 * 1024  # a flood is this much output in large pieces
 _TRIAL_BYTES = 512 * 1024
 _WORTH_ASKING_BYTES = 4 * MIB  # a model that is asked more often than this does better to keep up
@@ -30,8 +29,8 @@ _PATIENCE = 8  # after a skim that saved little, this many times as much is show
 class Lag:
     """For the recorder's thread. The journal's capacity changes only with a checkpoint, when there is no lag."""
 
-    def __init__(self, written: Writer, max_bytes: int) -> None:
-        self._journal, self._has_room = written, max_bytes >= _SMALLEST_CAP
+    def __init__(self, written: Writer) -> None:
+        self._journal = written
         self.unread = 0
         self._skim: Skim | None = None
         self._skim_at = 0
@@ -49,7 +48,7 @@ class Lag:
 
     @property
     def most_unread(self) -> int:
-        return min(self._journal.capacity // 2, _MOST_BYTES) if self._has_room else 0
+        return min(self._journal.safe_reach * 3 // 4, _MOST_BYTES)
 
     def start_afresh(self) -> None:
         """With a new model, or once the model has caught up and the output has stopped."""
@@ -85,7 +84,7 @@ class Lag:
 
     def _feed(self, screen: CarefulScreen, at: int, data: bytes, scan: Scan | None = None) -> bytes:
         is_large, replies = len(data) >= _LARGE_BYTES, b""
-        if not self._skim and is_large and self._due <= 0 and self._has_room and not screen.is_careful:
+        if not self._skim and is_large and self._due <= 0 and self._journal.safe_reach and not screen.is_careful:
             cut = first_cut(data)
             replies, at, data = screen.feed(data[:cut]), at + cut, data[cut:]
             if screen.terminal.between_sequences and not screen.widths.held:
@@ -100,7 +99,7 @@ class Lag:
 
     def _is_long_enough(self, skim: Skim) -> bool:
         """One with no shortcut must end early, since a query after it waits until the model has been shown it all."""
-        if skim.size > _MOST_BYTES or self.size > self._journal.capacity * 2 // 3:
+        if skim.size > _MOST_BYTES or self.size > self._journal.safe_reach:
             return True
         if skim.size < _TRIAL_BYTES:
             return False

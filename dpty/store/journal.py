@@ -15,6 +15,7 @@ import os
 import time
 
 from dpty.errors import StorageError
+from dpty.limits import MIB
 from dpty.store import times
 from dpty.values import Value
 
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 VERSION = 1
 OUTPUT, STDERR = "journal", "stderr"
 _SEGMENTS = 8
+_SMALLEST_ROOMY_CAP = 4 * MIB  # under this, one batch of a flood is a large part of the journal
 _READ_SIZE = 256 * 1024
 _UNMERGED_MARKS, _FREE_MARK_BYTES = 8, 1024
 
@@ -123,7 +125,7 @@ class Writer:
         """`floor` is the furthest offset that anyone has seen, which a power cut may have put past the end."""
         self._budget = max_bytes - min(max_bytes // 64, 4096)  # the rest is for marks
         self._segment_bytes = max(self._budget // _SEGMENTS, min(self._budget // 2, 4096), 1)
-        self.size, self._reserved = size, 0
+        self.size, self._reserved, self._is_roomy = size, 0, max_bytes >= _SMALLEST_ROOMY_CAP
         self._fd = -1
         self._unsynced: set[str] = set()
         self.move_to(folder)
@@ -135,6 +137,11 @@ class Writer:
     @property
     def capacity(self) -> int:
         return self._budget - self._reserved
+
+    @property
+    def safe_reach(self) -> int:
+        """How far back output is sure to outlast the next append. 0 under a cap so small that none is."""
+        return self.capacity * 2 // 3 if self._is_roomy else 0
 
     def share_cap(self, other_bytes: int) -> None:
         """Leave room within the cap for a file of this size."""
