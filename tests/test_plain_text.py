@@ -16,6 +16,7 @@ CASES = {
     "scrolling": (LINES, LINES),
     "clear": (LINES + "\x1b[H\x1b[2J\x1b[3Jafter\n", LINES + "after\n"),
     "node's clear": ("a\nb\n\x1b[1;1H\x1b[0Jafter\n", "a\nb\nafter\n"),
+    "vite's clear": ("a\nb\n" + "\n" * 4 + "\x1b[1;1H\x1b[0Jafter\n", "a\nb\nafter\n"),
     "clear, then home": ("a\nb\nc\n\x1b[2J\x1b[3J\x1b[Hd\n\ne\n", "a\nb\nc\nd\n\ne\n"),
     "full-screen program": ("$ vim\n\x1b[?1049h\x1b[Hold\x1b[Hnew\x1b[?1049l$ ls\n", "$ vim\nnew\n$ ls\n"),
     "queries and clipboard": ("\x1b[6n\x1b]52;c;aGk=\x07\x1b]9;hi\x07\x07a\n", "a\n"),

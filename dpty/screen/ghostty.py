@@ -44,6 +44,7 @@ _track = ffi.cast(
 _scroll_viewport = ffi.cast(
     "void(*)(GhosttyTerminal, DptyTagged)", ffi.addressof(lib, "ghostty_terminal_scroll_viewport")
 )
+_EMPTY_REF = [ffi.sizeof("GhosttyGridRef")]
 
 
 def check(result: int) -> None:
@@ -93,6 +94,7 @@ class Terminal:
 
     def __init__(self, handle: Any) -> None:
         self.handle = handle
+        self._number = ffi.new("uint64_t*")
 
     @staticmethod
     def create(cols: int, rows: int) -> Terminal:
@@ -158,8 +160,11 @@ class Terminal:
         missing = lib.ghostty_terminal_get(self.handle, getattr(lib, f"GHOSTTY_TERMINAL_DATA_{key}"), out)
         return None if missing else out
 
-    def number(self, key: str, ctype: str = "uint16_t") -> int:
-        return int(self.get(key, ctype)[0])
+    def number(self, key: str) -> int:
+        """One of any width, since libghostty is built only for little-endian machines."""
+        self._number[0] = 0
+        check(lib.ghostty_terminal_get(self.handle, getattr(lib, f"GHOSTTY_TERMINAL_DATA_{key}"), self._number))
+        return int(self._number[0])
 
     def mode(self, number: int, *, ansi: bool = False) -> bool | None:
         """None for a mode that libghostty does not know."""
@@ -194,7 +199,7 @@ class Terminal:
 
     @property
     def history_rows(self) -> int:
-        return self.number("SCROLLBACK_ROWS", "size_t")
+        return self.number("SCROLLBACK_ROWS")
 
     @property
     def cursor(self) -> tuple[int, int]:
@@ -202,15 +207,15 @@ class Terminal:
 
     @property
     def on_alternate_screen(self) -> bool:
-        return bool(self.number("ACTIVE_SCREEN", "int"))
+        return bool(self.number("ACTIVE_SCREEN"))
 
     @property
     def between_sequences(self) -> bool:
-        return bool(self.number("VT_GROUND", "bool"))
+        return bool(self.number("VT_GROUND"))
 
     def ref(self, x: int, y: int) -> Any:
         """A reference to a cell, valid until the terminal next changes."""
-        ref = sized("GhosttyGridRef")
+        ref = ffi.new("GhosttyGridRef*", _EMPTY_REF)
         check(_grid_ref(self.handle, (lib.GHOSTTY_POINT_TAG_SCREEN, x | y << 32, 0), ref))
         return ref
 
@@ -232,9 +237,15 @@ class Terminal:
         return y
 
     def cell(self, x: int, y: int) -> int:
-        cell = ffi.new("GhosttyCell*")
-        check(lib.ghostty_grid_ref_cell(self.ref(x, y), cell))
-        return int(cell[0])
+        check(lib.ghostty_grid_ref_cell(self.ref(x, y), self._number))
+        return int(self._number[0])
+
+    def cells_before(self, end: int, y: int) -> Iterator[int]:
+        """From right to left."""
+        ref = self.ref(0, y)
+        for ref.x in reversed(range(end)):
+            check(lib.ghostty_grid_ref_cell(ref, self._number))
+            yield self._number[0]
 
     def width_at(self, x: int, y: int) -> int:
         """One of libghostty's `GHOSTTY_CELL_WIDE_` values."""

@@ -37,11 +37,10 @@ def put_back(text: bytes) -> bytes:
 
 def _follows_text(terminal: Terminal) -> bool:
     x, y = terminal.cursor
-    x, y = x - 1 + terminal.number("CURSOR_PENDING_WRAP", "bool"), y + terminal.history_rows
-    return x >= 0 and has_text(terminal, x, y)
+    x, y = x - 1 + terminal.number("CURSOR_PENDING_WRAP"), y + terminal.history_rows
+    return x >= 0 and has_text(terminal.cell(x, y))
 
 
-def has_text(terminal: Terminal, x: int, y: int) -> bool:
-    cell = terminal.cell(x, y)
+def has_text(cell: int) -> bool:
     is_second_half = cell >> WIDE_SHIFT & 3 == lib.GHOSTTY_CELL_WIDE_SPACER_TAIL
     return bool(is_second_half or (not cell & _ONLY_COLOUR and cell >> CONTENT_SHIFT & 0x1FFFFF))

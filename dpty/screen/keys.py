@@ -54,7 +54,7 @@ def _parse(name: str) -> tuple[str, int, str] | None:
 
 def _encode(screen: Screen, key: str, modifiers: int, character: str) -> bytes:
     terminal = screen.terminal
-    extended = terminal.number("KITTY_KEYBOARD_FLAGS", "uint8_t") or screen.settings.modify_other_keys == 2
+    extended = terminal.number("KITTY_KEYBOARD_FLAGS") or screen.settings.modify_other_keys == 2
     if modifiers == _MODIFIERS["ctrl"] and character and character in "im[" and not extended:
         return bytes([ord(character) & 0x1F])  # Ghostty alone gives these three an escape sequence
     encoder, event = ffi.new("GhosttyKeyEncoder*"), ffi.new("GhosttyKeyEvent*")

@@ -40,9 +40,8 @@ def gap_after(terminal: Terminal, first: int, end: int, gap: int) -> int:
     cols = terminal.cols - (terminal.width_at(terminal.cols - 1, row) == lib.GHOSTTY_CELL_WIDE_SPACER_HEAD)
     text = terminal.format(row, row + 1)
     x = min(cols, len(text) + text.count(b" "))  # only a space can have more cells than bytes
-    while x and not invisible.has_text(terminal, x - 1, row):
-        x -= 1
-    return int(cols - x)
+    empty = next((at for at, cell in enumerate(terminal.cells_before(x, row)) if invisible.has_text(cell)), x)
+    return int(cols - x + empty)
 
 
 def text_end(terminal: Terminal, first: int, end: int, *, trim: bool = False) -> int:

@@ -236,7 +236,7 @@ def cursor_position(terminal: Terminal) -> tuple[int, int, bytes]:
     """Where to move the cursor and what to print there. Only printing leaves a terminal about to wrap."""
     x, y = terminal.cursor
     reprinted = b""
-    if terminal.number("CURSOR_PENDING_WRAP", "bool"):
+    if terminal.number("CURSOR_PENDING_WRAP"):
         x, reprinted = Painter(terminal).last_character(x, terminal.history_rows + y)
     return x, y, reprinted
 

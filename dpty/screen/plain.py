@@ -191,26 +191,30 @@ class PlainText:
         yield self._draw(b"".join(pages[-1:]))
 
     def _draw(self, data: bytes) -> bytes:
-        notes, out, done = self._notes, [], 0
+        notes, out, done, noted = self._notes, [], 0, 0
         for found in _TURNING_POINTS.finditer(data) if b"\x1b" in data else ():
-            is_region = found[0].endswith(b"r")
-            if is_region and self._region_after(found[0]) == (notes.top, notes.bottom):
+            region = self._region_after(found[0]) if found[0].endswith(b"r") else None
+            if region == (notes.top, notes.bottom):
+                continue
+            self._note_movement(data[noted : found.start()])
+            noted = found.end()
+            if region and not (region[0] or notes.top):  # lines reach the scrollback either way, and can wait there
+                self._note_region(*region)
                 continue
             out.append(self._write(data[done : found.start()]))
             if not self._terminal.between_sequences:
                 out.append(self._write(_END_STRING))  # as the turning point's own escape would
-            out.append(self._set_region(found[0]) if is_region else self._wipe(found[0]))
+            out.append(self._set_region(found[0], *region) if region else self._wipe(found[0]))
             done = found.end()
+        self._note_movement(data[noted:])
         return b"".join([*out, self._write(data[done:])])
 
     def _write(self, data: bytes) -> bytes:
-        terminal, notes, out = self._terminal, self._notes, []
+        terminal, out = self._terminal, []
         if not data:
             return b""
-        if not terminal.on_alternate_screen:
-            self._note_movement(data)
-            if notes.top:
-                return header.write(self._tally, data)
+        if self._notes.top and not terminal.on_alternate_screen:
+            return header.write(self._tally, data)
         start = 0
         while start < len(data):
             end = start + _PIECE
@@ -223,6 +227,8 @@ class PlainText:
         return b"".join([*out, self._tally.harvest()])
 
     def _note_movement(self, data: bytes) -> None:
+        if not data or self._terminal.on_alternate_screen:
+            return
         notes, done = self._notes, max(0, len(data) - _PIECE // 4)
         if not notes.bottom and b"\n" in data:
             notes.footer = 0
@@ -241,12 +247,15 @@ class PlainText:
             return self._notes.top, self._notes.bottom
         return (0, 0) if (top, bottom) == (0, rows) else (top, bottom)
 
-    def _set_region(self, sequence: bytes) -> bytes:
-        notes, region = self._notes, self._region_after(sequence)
+    def _note_region(self, top: int, bottom: int) -> None:
+        notes = self._notes
+        notes.top, notes.bottom = top, bottom
+        if bottom and not self._terminal.on_alternate_screen:
+            notes.footer = bottom
+
+    def _set_region(self, sequence: bytes, top: int, bottom: int) -> bytes:
         text = self._tally.end_region()
-        notes.top, notes.bottom = region
-        if notes.bottom and not self._terminal.on_alternate_screen:
-            notes.footer = notes.bottom
+        self._note_region(top, bottom)
         self._terminal.write(sequence)
         return text
 
@@ -255,6 +264,8 @@ class PlainText:
         is_swap = sequence.endswith((b"h", b"l"))
         if sequence.endswith(b"3J") or (is_swap and not re.search(rb"[?;](?:1049|1047|47)\D", sequence)):
             return b""  # only the journal's marks change the size
+        if home := re.match(rb"\x1b" + _HOME, sequence):
+            terminal.write(home[0])  # so that blank rows above the cursor are no lines, as before any other clear
         was_alternate = terminal.on_alternate_screen
         text = (
             self._tally.finished(0)

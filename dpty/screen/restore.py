@@ -99,7 +99,7 @@ def input_modes(screen: Screen) -> tuple[bytes, bytes]:
     """What sets all but the modes that affect drawing, and what undoes that."""
     terminal = screen.terminal
     modes = {mode: on for mode, on in _private_modes(screen).items() if mode not in _DRAWING_MODES}
-    flags = terminal.number("KITTY_KEYBOARD_FLAGS", "uint8_t")
+    flags = terminal.number("KITTY_KEYBOARD_FLAGS")
     do = [*(_set_mode(mode, on) for mode, on in modes.items()), _pushes([flags] if flags else [])]
     do += [_keys_and_colours(screen), _osc(b"2", screen.raw_title)]
     undo = [_set_mode(mode, not on) for mode, on in modes.items() if on != _starts_on(screen, mode)]
@@ -274,7 +274,7 @@ def _keyboard_stack(twin: Terminal) -> list[int]:
     """The kitty keyboard flags of the active screen, oldest first. Empties the twin's stack."""
     stack: list[int] = []
     for _ in range(_KEYBOARD_STACK_DEPTH):
-        stack.append(twin.number("KITTY_KEYBOARD_FLAGS", "uint8_t"))
+        stack.append(twin.number("KITTY_KEYBOARD_FLAGS"))
         twin.write(b"\x1b[<u")
     while stack and not stack[-1]:
         stack.pop()

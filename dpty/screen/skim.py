@@ -223,5 +223,5 @@ class Draft:
 def _drawn(terminal: Terminal) -> bytes:
     rows = list(range(terminal.history_rows + terminal.rows))
     flags = [terminal.row_has(y, flag) for y in rows for flag in ("WRAP", "WRAP_CONTINUATION")]
-    cursor = terminal.cursor, terminal.number("CURSOR_PENDING_WRAP", "bool")
+    cursor = terminal.cursor, terminal.number("CURSOR_PENDING_WRAP")
     return b"".join(Painter(terminal).rows(rows)) + repr((flags, cursor)).encode()
