@@ -1,6 +1,6 @@
 """Durable terminal sessions. Start with `Client`; docs/scripting.md is the manual."""
 
-__version__ = "0.3.0"
+__version__ = "0.3.1"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -239,7 +239,7 @@ def test_a_real_programs_lines_have_their_times_and_an_idle_journal_is_not_writt
     assert len(found(dpty, r"\d", "--since", "1h30m")) == 3
 
 
-def test_a_journal_of_the_last_release_has_no_times_and_says_so(dpty, released):  # noqa: F811
+def test_a_journal_of_0_2_0_has_no_times_and_says_so(dpty, released):  # noqa: F811
     session = released("new", "-d", "-n", "old", "--", "sh", "-c", "echo hit")
     released("wait", session)
     released("stop", session)

@@ -1,4 +1,4 @@
-"""Today's command against what 0.2.0 left behind: its running keepers, and its stored sessions."""
+"""Today's command against what earlier releases left behind: their running keepers, and their stored sessions."""
 
 import json
 import os
@@ -16,19 +16,39 @@ from dpty.store.state import SessionFiles
 from tests.support.driver import BASH, until
 from tests.support.xterm import TOOLS, require
 
-RELEASED = TOOLS / "released/bin/dpty"
+RELEASED = TOOLS / "released/0.2.0/bin/dpty"
 ASKED = {"type": "control_request", "request_id": "1", "request": {"subtype": "can_use_tool", "tool_name": "Bash"}}
 
 
 @pytest.fixture
-def released(dpty):
-    require(RELEASED.exists(), "release 0.2.0")
+def released(dpty, request):
+    """0.2.0, unless a test names another."""
+    version = getattr(request, "param", "0.2.0")
+    command = TOOLS / f"released/{version}/bin/dpty"
+    require(command.exists(), f"release {version}")
 
     def run(*words):
-        return subprocess.check_output([RELEASED, *words], env=dpty.env, cwd=dpty.project, text=True).strip()
+        return subprocess.check_output([command, *words], env=dpty.env, cwd=dpty.project, text=True).strip()
 
-    assert run("--version") == "dpty 0.2.0"
+    assert run("--version") == f"dpty {version}"
     return run
+
+
+@pytest.mark.parametrize("released", ["0.3.0"], indirect=True)
+@pytest.mark.parametrize("is_away", [False, True], ids=["awake", "idle"])
+def test_an_old_holder_takes_todays_keeper_and_its_shell_runs_on(dpty, released, is_away):
+    dpty.configure(f"keeper_idle_ms = {300 if is_away else 0}")
+    session = released("new", "-d", "--", *BASH)
+    released("run", session, "kept=yes; seq 100")
+    before = dpty.reach(session, keeper_pid=None) if is_away else dpty.info(session)
+    terminal = dpty.attach(session)
+    terminal.type("echo typed$kept\r")
+    terminal.expect("typedyes")
+    assert dpty("run", session, "echo ran$kept") == "ranyes\n"
+    after = dpty.info(session)
+    assert (after["pid"], after["holder_pid"], after["problem"]) == (before["pid"], before["holder_pid"], None)
+    assert "/released/" not in Path(f"/proc/{after['keeper_pid']}/maps").read_text()
+    assert "\n1\n2\n" in dpty("screen", session, "--scrollback") and "seq 100" in dpty("history", session)
 
 
 def test_every_command_drives_an_old_keeper(dpty, released):
@@ -100,6 +120,7 @@ def test_a_client_says_so_rather_than_have_an_old_keeper_ignore_a_new_field(dpty
     assert dpty.info(session)["status"] == "running"
 
 
+@pytest.mark.parametrize("released", ["0.2.0", "0.3.0"], indirect=True)
 def test_sessions_that_an_old_dpty_stored_open_whole(dpty, released):
     dpty.script("tool", 'echo "tool $* $KEPT"; exec cat')
     shell = released("new", "-d", "-l", "k=v", "--", *BASH)
@@ -119,7 +140,8 @@ def test_sessions_that_an_old_dpty_stored_open_whole(dpty, released):
     for info in json.loads(released("ls", "--json")):
         assert info.items() <= dpty.info(info["id"]).items()
         for words in (["screen", "--scrollback"], ["logs"], ["events", "--json"]):
-            assert dpty(*words, info["id"]).replace(', "host": null', "").strip() == released(*words, info["id"])
+            new, old = (run(*words, info["id"]).replace(', "host": null', "").strip() for run in (dpty, released))
+            assert new == old
     unread = dpty("logs", shell, "--reader", "r").split()
     assert "unread0" in unread and "read0" not in unread
     dpty.run("wait", ended, status=3)
