@@ -268,3 +268,54 @@ def test_a_closed_input_is_an_empty_one(dpty, box, host):
     session = (box.dpty if host else dpty).new("sh", "-c", "read line; echo got-$line-; exec cat")
     assert dpty.start("send", host + session, "-", preexec_fn=lambda: os.close(0)).communicate(timeout=30) == (b"", b"")
     dpty("wait", host + session, "got--", "--timeout", "30")
+
+
+@pytest.mark.parametrize("shared", [False, True], ids=["alone", "with the user's master"])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        ["StdinNull yes"],
+        ["SessionType none"],
+        ["ForkAfterAuthentication yes"],
+        ["PermitLocalCommand yes", "LocalCommand cat"],
+        [
+            "RemoteCommand tmux attach",
+            "RequestTTY force",
+            "EscapeChar e",
+            "IgnoreUnknown UseKeychain",
+            "UseKeychain yes",
+        ],
+    ],
+    ids=lambda settings: settings[0],
+)
+def test_settings_for_the_users_own_logins_are_set_aside(dpty, network, settings, shared):
+    master = ["ControlMaster auto", f"ControlPath {network.root}/m", "ControlPersist 60"] * shared
+    box = network.host("box", *settings, *master)
+    key = box.authorized_keys.read_text()
+    if shared:
+        subprocess.run([network.ssh, "-fN", "box"], check=True, stdin=subprocess.DEVNULL)
+        box.authorized_keys.write_text("")
+    session = box.dpty.shell()
+    dpty("send", f"box:{session}", "-", input=b"echo sent$((6 * 7))")
+    until(lambda: not jobs(box))
+    terminal = attach(dpty, f"box:{session}")
+    answers(terminal, "first")
+    box.authorized_keys.write_text(key)
+    box.relay.cut()
+    terminal.expect(NOTICE + rb"(.|\n)*sent42")
+    answers(terminal, "again")
+    terminal.detach()
+
+
+def test_an_ssh_from_before_those_settings_is_not_given_them(dpty, network, box):
+    older = 'case "$*" in *-oStdinNull*) echo "command-line: line 0: Bad configuration option" >&2; exit 255; esac'
+    network.ssh.write_text(network.ssh.read_text().replace("\n", f"\n{older}\n", 1))
+    assert dpty("-H", "box", "ls", "--json").strip() == "[]"
+    until(lambda: not jobs(box))
+
+
+def test_doctor_finds_a_host_that_is_silent_on_a_terminal(dpty, box):
+    (box.dpty.home / ".bashrc").write_text("[ -t 0 ] && exec cat >/dev/null")
+    report = dpty("-H", "box", "doctor", status=1)
+    assert "needs no prompt" in report
+    assert report.splitlines()[-1].startswith("FAULT  attach: the host's dpty did not answer on a terminal")

@@ -31,13 +31,16 @@ _FIND = (
     "echo >&2; echo dpty-is-missing >&2; exit 127"
 )
 # The user's forwarded ports are for their own logins, from which a connection that lingers would take them.
-_ALWAYS = ("-T", "-oRemoteCommand=none", "-oClearAllForwardings=yes")
+_ALWAYS = ("-T", "-oRemoteCommand=none", "-oPermitLocalCommand=no", "-oClearAllForwardings=yes")
+# OpenSSH before 8.7 rejects these. IgnoreUnknown is no way round that, since ours would replace the user's.
+_IF_KNOWN = ("-oStdinNull=no", "-oSessionType=default", "-oForkAfterAuthentication=no")
 ALONE = ("-oControlMaster=no", "-oControlPath=none")
 _AT_A_TERMINAL = ("-tt", "-oEscapeChar=none")
 _UNATTENDED = ("-oBatchMode=yes", "-oLogLevel=ERROR")  # a quiet ssh would not say that trying again is no use
 _CHECK_SECONDS, _PARTING_SECONDS = 1.0, 0.02
 _KEPT_BYTES = 16 * 1024
 _unreaped: set[_Process] = set()
+_known: Sequence[str] | None = None
 
 
 class Channel:
@@ -71,7 +74,8 @@ class Channel:
             if isinstance(control, Socket):
                 self._ssh: _Process | mux.Session = mux.Session(control, command, streams)
             else:
-                options = [*_ALWAYS, *control, *_AT_A_TERMINAL * has_terminal, *_UNATTENDED * (not prompts)]
+                options = [*_ALWAYS, *_known_options(), *control]
+                options += [*_AT_A_TERMINAL * has_terminal, *_UNATTENDED * (not prompts)]
                 self._ssh = _Process(["ssh", *options, "--", host, command], streams, prompts)
         except HostRefused:
             self._close_pipes()
@@ -174,11 +178,23 @@ def readable(fds: Sequence[int], seconds: float) -> list[int]:
 
 def users_master(host: str) -> list[str] | None:
     """Options that borrow it, if one is running."""
+    return ["-oControlMaster=no"] if _ask(*_known_options(), "-O", "check", "--", host) == 0 else None
+
+
+def _known_options() -> Sequence[str]:
+    global _known
+    if _known is None:
+        _known = () if _ask(*_IF_KNOWN, "-V") else _IF_KNOWN
+    return _known
+
+
+def _ask(*words: str) -> int | None:
+    """The status of an ssh that connects to nothing, or None if it is slow."""
     with open(os.devnull, "r+b") as null:
-        check = _Process(["ssh", "-O", "check", "--", host], [null.fileno()] * 3, prompts=False)
+        check = _Process(["ssh", *words], [null.fileno()] * 3, prompts=False)
     status = _await_status(check, _CHECK_SECONDS)
     check.end(gently=False)
-    return ["-oControlMaster=no"] if status == 0 else None
+    return status
 
 
 def _await_status(ssh: _Process | mux.Session, seconds: float) -> int | None:
