@@ -13,7 +13,7 @@ import pytest
 
 from dpty.console.elsewhere import Harmless
 from dpty.protocol import ProtocolError, encode
-from dpty.remote import address, failures, ssh, stream
+from dpty.remote import address, failures, repeats, ssh, stream
 from tests.support.driver import DPTY, cmdline, python, until
 from tests.support.xterm import require
 from tests.test_approvals import Asker
@@ -90,14 +90,102 @@ def test_a_wait_outlasts_a_reboot_unless_it_could_have_missed_its_text(dpty, box
     wait, for_new = (dpty.start("wait", f"box:{session}", "^done$", *flags) for flags in ([], ["--new"]))
     until(lambda: len(jobs(box)) == 4 and sum("wait" in cmdline(each) for each in box.dpty.processes()) >= 2)
     dpty("-H", "box", "ls")  # so both have been greeted
-    box.relay.cut(refuse=True)
-    box.dpty.power_cut()
-    box.dpty("resume", session)
-    box.relay.restore()
+    with rebooting(box):
+        assert box.dpty.info(session)["status"] == "lost"
     assert (b"no longer has this command" in for_new.stderr.read(), for_new.wait()) == (True, 125)
+    until(lambda: len(jobs(box)) == 3)
+    box.dpty("resume", session)  # later than sshd, as at boot
     box.dpty("send", session, "echo done")
     assert wait.wait() == 0
     until(lambda: not jobs(box))
+
+
+@contextlib.contextmanager
+def rebooting(box):
+    """The body runs before the host can be reached again."""
+    box.relay.cut(refuse=True)
+    box.dpty.power_cut()
+    yield
+    box.relay.restore()
+
+
+def read_to(follower, text):
+    lines = []
+    while not (lines and text in lines[-1]):
+        lines.append(follower.stdout.readline())
+        assert lines[-1], follower.stderr.read()
+    return b"".join(lines).decode()
+
+
+@pytest.mark.parametrize("flags", [[], ["--raw"], ["-t"]], ids=str)
+def test_a_log_is_followed_through_reboots_with_no_gap_or_repeat(dpty, box, flags):
+    session = box.dpty.shell("-n", "work")
+    logs, heard = dpty.start("logs", "-f", *flags, "box:work"), ""
+    for word in ("one", "two"):
+        box.dpty("send", session, f"seq 50; echo {word}$((6 * 7))")
+        heard += read_to(logs, f"{word}42".encode())
+        box.relay.cut(refuse=True)
+        box.dpty("send", session, "echo missed$((6 * 7))")
+        until(lambda: "missed42" in box.dpty("logs", "-n", "3", session))
+        box.dpty.power_cut()
+        box.relay.restore()
+        until(lambda: len(jobs(box)) == 3)  # its doorman, warden and worker
+        box.dpty("resume", session)  # later than sshd, as at boot
+    box.dpty("send", session, "exit")
+    heard += logs.stdout.read().decode()
+    assert (logs.wait(), logs.stderr.read()) == (0, b"")
+    assert heard.splitlines() == box.dpty("logs", *flags, session).splitlines()
+
+
+def test_a_log_that_cannot_be_followed_exactly_through_a_reboot_says_so(dpty, box):
+    session = box.dpty.shell()
+    box.dpty("send", session, "echo $((6 * 7))x")
+    box.dpty.wait(session, "42x")
+    whole, tail = (dpty.start("logs", f"box:{session}", "-f", *flags) for flags in ([], ["-n", "5"]))
+    for follower in (whole, tail):
+        read_to(follower, b"42x")
+    until(lambda: "42x" in box.dpty("logs", session))
+    with rebooting(box):
+        (segment,) = box.dpty.folder(session).glob("journal/*.out")
+        os.truncate(segment, segment.read_bytes().index(b"42x"))  # as if it had not been synced
+        box.dpty("resume", session)
+    box.dpty("send", session, "echo more")
+    assert (b"now differs" in whole.stderr.read(), whole.wait()) == (True, 1)
+    assert (b"cannot go on from where it was" in tail.stderr.read(), tail.wait()) == (True, 1)
+
+
+@pytest.mark.parametrize("form", ["text", "json", "python"])
+def test_events_are_followed_through_a_reboot_with_no_gap_or_repeat(dpty, box, form):
+    box.dpty("wait", gone := box.dpty.new("true"))
+    session = box.dpty.shell("-n", "work")
+    script = "import dpty\nfor each in dpty.Client(host='box').events(follow=True): print(each, flush=True)"
+    words = python(script) if form == "python" else [DPTY, "-H", "box", "events", "-f", *["--json"] * (form == "json")]
+    with subprocess.Popen(words, env=dpty.env, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as events:
+        try:
+            heard = read_to(events, b"work")
+            with rebooting(box):
+                count = len(box.dpty("events", gone).splitlines())
+                box.dpty("forget", gone)
+                box.dpty("resume", session)
+                box.dpty("set", session, "--name", "renamed")
+            box.dpty("stop", session)
+            box.dpty.new("cat", options=["--pipe", "-n", "last"])
+            heard += read_to(events, b"last")
+        finally:
+            events.send_signal(signal.SIGINT)
+    assert len(heard.splitlines()) == count + len(box.dpty("events", session).splitlines()) + 1
+
+
+def test_a_follower_that_starts_over_repeats_nothing_wherever_it_was_cut():
+    said = b"1  a  start  x\n1  b  start  x\n2  a  exit  y\n"
+    for kind in (repeats.Log, repeats.Events):
+        for at in range(len(said)):
+            left_out = kind()
+            heard = left_out.new_in(said[:at])
+            assert left_out.start_over()
+            assert heard + b"".join(left_out.new_in(bytes([byte])) for byte in said) == said
+    long = repeats.Log()
+    assert long.new_in(said * 500_000) + long.new_in(said) == said * 500_001 and not long.start_over()
 
 
 def test_an_agent_cannot_answer_a_request_by_way_of_ssh(dpty, box):

@@ -13,7 +13,7 @@ from functools import partial
 from dpty import checks
 from dpty.console.output import complain, give_up, wants_colour, write
 from dpty.errors import DptyError
-from dpty.remote import address, stream
+from dpty.remote import address, repeats, stream
 from dpty.remote.job import Job, Route
 from dpty.store import state
 
@@ -21,6 +21,7 @@ _PASS_ON_A_STATUS = ("wait", "run", "ask")
 _LASTING = (*_PASS_ON_A_STATUS, "logs", "events", "mcp", "attach")
 _ONLY_READ = ("ls", "list", "ps", "status", "screen", "logs", "grep", "wait", "events", "requests", "history")
 _NEED_THIS_END = ("new", "attach", "a", "switch", "doctor")
+_OF_A_WHOLE_LOG = re.compile(r"[^-].*|-[ft]+|--follow|--raw|--timestamps")
 _OF_ONE_SESSION = ("send", "screen", "logs", "ask", "run", "transcript", "approve", "deny")
 
 
@@ -59,6 +60,8 @@ def run(host: str, words: Sequence[str], references: Mapping[str, str | None] | 
             lasts=name in _LASTING,
             only_reads=name in _ONLY_READ,
             starts_over=name == "wait" and "--new" not in flags,
+            repeats=_repeats(name, flags),
+            sessions=[word.removeprefix(f"{host}:") for word in words[1:] if word and name != "events"],
             limit=_time_limit(flags) if name in _PASS_ON_A_STATUS else None,
         )
         with closing(job.run()) as pieces:
@@ -123,6 +126,13 @@ def run_on_each(words: Sequence[str], places: dict[str | None, dict[str, str]], 
         complain(str(error))
         status = 1
     return max(status, *(each.result() for each in running))
+
+
+def _repeats(name: str, flags: Sequence[str]) -> repeats.Events | repeats.Log | None:
+    """With `-n`, `--since` or `--reader`, a log would begin somewhere else the second time."""
+    if name == "logs" and all(map(_OF_A_WHOLE_LOG.fullmatch, flags)):
+        return repeats.Log()
+    return repeats.Events() if name == "events" else None
 
 
 def _time_limit(flags: Sequence[str]) -> float | None:

@@ -10,17 +10,22 @@ import json
 import os
 import select
 import time
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Mapping, Sequence
 
 from dpty import protocol
 from dpty.errors import DptyError, HostRefused, HostUnreachable, TimedOut
 from dpty.remote import sharing, ssh, stream
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from dpty.remote.repeats import Events, Log
 
 _SILENT_SECONDS = 3.5
 _PATIENCE_SECONDS = 30.0  # with an outage, for a job that would soon have ended
 _LASTING_SECONDS = 24 * 3600.0
 _GRACE_SECONDS = 4.0  # beyond a job's own time limit, for the host to say what came of it
 _TURN_SECONDS = 0.1
+_DIFFERS = "the log there now differs from what was printed"
 _BYE = protocol.encode({"kind": stream.BYE})
 _TERMINAL = _thread.allocate_lock()  # two that prompted at once could send one host the other's password
 
@@ -59,7 +64,8 @@ class Job:
 
     One that `lasts` waits a day for the host to come back. One that `only_reads` cannot answer a request, which saves
     finding out who is asking. `limit` is the job's own time limit, which must hold in an outage too. One that
-    `starts_over` does so if the host has lost it before it has said anything, as in a reboot.
+    `starts_over` does so if the host has lost it before it has said anything, as in a reboot. So does one with
+    `repeats`, at any time. The host then gives any of `sessions` that are lost time to be resumed.
     """
 
     def __init__(
@@ -72,25 +78,28 @@ class Job:
         lasts: bool = False,
         only_reads: bool = False,
         starts_over: bool = False,
+        repeats: Events | Log | None = None,
+        sessions: Sequence[str] = (),
         limit: float | None = None,
         is_cancelled: Callable[[], bool] = bool,
     ) -> None:
         self.status: int | None = None
         self._route, self._source, self._limit, self._is_cancelled = route, source, limit, is_cancelled
         self._only_reads, self._starts_over, self._has_started_over = only_reads, starts_over, False
+        self._repeats, self._sessions = repeats, sessions
         self._patience = _LASTING_SECONDS if lasts else route.timeout or _PATIENCE_SECONDS
         self._channel: ssh.Channel | None = None
         self._lock = _thread.RLock()  # type: ignore[attr-defined,unused-ignore]
         self._heard_at = time.monotonic()
         self._deadline = float("inf") if limit is None else self._heard_at + limit + _GRACE_SECONDS
         self._is_live = False
-        start = {**order, "host": route.host, "patience": self._patience + _SILENT_SECONDS, "lasts": lasts}
-        self._order, self._data = json.dumps(start).encode(), data
+        self._order = {**order, "host": route.host, "patience": self._patience + _SILENT_SECONDS, "lasts": lasts}
+        self._data = data
         self._begin()
 
     def _begin(self) -> None:
         self._id, self._stream, data = os.urandom(8).hex(), stream.Stream(), self._data
-        self._stream.send(stream.START, self._order)
+        self._stream.send(stream.START, json.dumps(self._order).encode())
         for at in range(0, len(data), stream.PIECE_BYTES):
             self._stream.send(stream.INPUT, data[at : at + stream.PIECE_BYTES])
         if self._source is None:
@@ -187,25 +196,38 @@ class Job:
         had, pieces = self._stream.received, []
         self._heard_at = time.monotonic()
         for kind, body in self._stream.receive(data):
-            if kind == stream.LOST and self._starts_over:
-                channel.close()
-                self._channel, self._has_started_over = None, True
-                self._begin()
-                time.sleep(_TURN_SECONDS)
-                self._connect_quietly_if_possible(self._route.timeout, is_new=True)
-                return []
             if kind == stream.LOST:
-                raise HostUnreachable(
-                    f"{channel.host} no longer has this command, as after a reboot; see dpty -H {channel.host} events"
-                )
+                self._start_over(channel)
+                return []
             if kind == stream.EXIT:
                 self.status = body[0] if body else 1
+                if not self.status and self._repeats and self._repeats.is_behind:
+                    raise self._lost(_DIFFERS)
             elif kind in (stream.OUTPUT, stream.ERRORS):
-                pieces.append((kind, body))
                 self._starts_over = False
+                new = self._repeats.new_in(body) if self._repeats and kind == stream.OUTPUT else body
+                if new is None:
+                    raise self._lost(_DIFFERS)
+                pieces += [(kind, new)] if new else []
         if self._stream.received > had and len(self._stream.unsent) < 64 * stream.PIECE_BYTES:
             self._stream.send_receipt()
         return pieces
+
+    def _start_over(self, channel: ssh.Channel) -> None:
+        if not (self._repeats.start_over() if self._repeats else self._starts_over):
+            raise self._lost("it cannot go on from where it was")
+        channel.close()
+        self._channel, self._has_started_over = None, True
+        self._order["awaited"] = [*self._sessions]
+        self._begin()
+        time.sleep(_TURN_SECONDS)
+        self._connect_quietly_if_possible(self._route.timeout, is_new=True)
+
+    def _lost(self, why: str) -> HostUnreachable:
+        host = self._route.host
+        return HostUnreachable(
+            f"{host} no longer has this command, as after a reboot, and {why}; see dpty -H {host} events"
+        )
 
     def _write(self, channel: ssh.Channel) -> None:
         if unsent := self._stream.unsent:

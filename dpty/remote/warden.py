@@ -20,6 +20,7 @@ from dpty.system.sockets import Socket
 from dpty.values import Value, build
 
 _BACKLOG_BYTES = 1024 * 1024
+_RESUME_SECONDS, _LOOK_SECONDS = 60.0, 0.25
 
 
 class Order(Value):
@@ -30,6 +31,7 @@ class Order(Value):
     references: dict[str, str | None] | None = None
     terminal: tuple[int, int] | None = None  # columns and rows, if the output goes to one
     colour: bool = True
+    awaited: list[str] | None = None  # for a job that starts over, the words that may name its sessions
 
 
 def serve() -> list[str]:
@@ -69,7 +71,20 @@ def serve() -> list[str]:
     visit.host, visit.references = order.host, order.references or {}
     if order.terminal:
         os.environ["TERM"] = "xterm-256color" if order.colour else "dumb"
+    if order.awaited:
+        _await_resumes(tuple(order.awaited))
     return order.words
+
+
+def _await_resumes(references: tuple[str, ...]) -> None:
+    """At boot sshd may be ready before the sessions are, and a wait or a follower would take them for ended."""
+    home, deadline = state.default_home(), time.monotonic() + _RESUME_SECONDS
+
+    def is_meant(files: state.SessionFiles) -> bool:
+        return files.id.startswith(references) or files.name().startswith(references)
+
+    while time.monotonic() < deadline and any(each.state == "lost" for each in state.statuses(home, is_meant).values()):
+        time.sleep(_LOOK_SECONDS)
 
 
 def _read(size: int) -> bytes:

@@ -15,7 +15,7 @@ import dpty
 from dpty import checks, errors, limits, protocol
 from dpty.api.hosts import codec
 from dpty.errors import DptyError, HostRefused, InvalidInput
-from dpty.remote import advice, stream
+from dpty.remote import advice, repeats, stream
 from dpty.remote.job import Cancelled, Job, Route
 
 _LASTING = ("wait", "ask", "run")
@@ -54,6 +54,8 @@ def _results(
         lasts=name in _LASTING or bool(given.get("follow")),
         only_reads=name in _ONLY_READ,
         starts_over=name == "wait" and not given.get("new"),
+        repeats=repeats.Events() if name == "events" else None,
+        sessions=[session] if session else (),
         limit=None if timeout is None else checks.check_seconds(timeout),
         is_cancelled=cancel.is_set if cancel else bool,
     )
