@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 
 from dpty.remote.backlog import Backlog, only_drawing, whole_length
+from dpty.screen import restore
+from dpty.screen.model import Screen
 from dpty.screen.notice import Notice
 from dpty.screen.pastes import Gate
 from tests.support.driver import DETACH, cmdline, is_alive, python, until
@@ -321,6 +323,43 @@ def test_a_resize_in_an_outage_loses_no_row(dpty, box, xterm, size, is_idle):
     whole = re.findall(r"L(\d{3})(?:0{90}|(?=L|$))", "".join(row["text"] for row in rows))
     numbers = [*map(int, whole)]
     assert (numbers if size[0] >= 80 else sorted({*numbers})) == [*range(1, 201)]
+
+
+def resized_in_an_outage(dpty, box, first, size, missed, **settings):
+    """What a terminal is sent before and after. The program runs `first`, and prints `missed` lines in the outage."""
+    os.mkfifo(box.dpty.project / "more")
+    script = f"read go; {first}; echo ready; read go < more; seq -f M%03g {missed}; printf end; exec cat"
+    terminal = attach(dpty, f"box:{(session := box.dpty.new('sh', '-c', script))}", **settings)
+    terminal.type("\r")
+    terminal.expect(r"ready\r\n")
+    box.relay.cut(refuse=True)
+    terminal.expect(NOTICE)
+    box.dpty.reach(session, attached=False)
+    read_for(terminal, 0.2)
+    before = bytes(terminal.received)
+    terminal.child.setwinsize(*size[::-1])
+    (box.dpty.project / "more").write_text("\n")
+    box.dpty.wait(session, "end")
+    box.relay.restore()
+    terminal.expect(r"end(.|\n)*\x1b7")
+    return before, bytes(terminal.received[len(before) :])
+
+
+def marks(missed):
+    return [*(f"L{each:03}" for each in range(1, 101)), *(f"M{each:03}" for each in range(1, missed + 1))]
+
+
+@pytest.mark.parametrize("missed", [0, 100])
+@pytest.mark.parametrize("size", [(40, 24), (40, 12), (40, 30)], ids=str)
+def test_a_terminal_that_rewraps_gets_no_line_twice_after_narrowing_in_an_outage(dpty, box, size, missed):
+    first = "printf 'L%s%060d\\n' $(seq -f '%03g 0' 100)"
+    before, after = resized_in_an_outage(dpty, box, first, size, missed, env={"TERM_PROGRAM": "ghostty"})
+    ghostty = Screen(80, 24, 1000)
+    ghostty.feed(before)
+    ghostty.resize(*size)
+    ghostty.feed(after)
+    text = restore.text(ghostty, scrollback=True).replace("\n", "")
+    assert re.findall(r"L\d{3}(?=0{60})|M\d{3}", text) == marks(missed)
 
 
 @seeded

@@ -40,6 +40,8 @@ from dpty.values import build, replace
 _IDLE_SECONDS = 120  # how long a connection is kept for the next visit, or for a link that has only stalled
 _SHUTDOWN_SECONDS = 3  # from the end of a keeper to our own, when the host is going down
 _USUAL_SIZE = (80, 24, 0, 0)
+# By TERM_PROGRAM or TERM. They wrap every line anew in a narrower window, where others cut some short.
+_REWRAPPING = {"Apple_Terminal", "WezTerm", "ghostty", "iTerm.app", "tmux", "alacritty", "foot"}
 
 
 def serve() -> int:
@@ -140,6 +142,13 @@ def _resume(hello: wire.Hello, found: tuple[Parked, bytes] | None) -> tuple[Park
     ), afresh + page
 
 
+def _resized_from(old: tuple[int, int] | None, new: tuple[int, int], env: dict[str, str]) -> tuple[int, int] | None:
+    """A terminal that rewraps has the same rows as the keeper's model, just as if it had always been this narrow."""
+    if not old or old == new:
+        return None
+    return (min(old[0], new[0]), old[1]) if _REWRAPPING & {env.get("TERM_PROGRAM"), env.get("TERM")} else old
+
+
 def _open_terminal(hello: wire.Hello) -> tuple[int, int]:
     master, slave = os.openpty()
     os.set_blocking(master, False)
@@ -237,7 +246,7 @@ class _FarLoan(Loan):
         self._size = hello.size or _USUAL_SIZE
         self._level_at = hello.level_at if parked.terminal != hello.terminal else None  # so it has no place
         self._name, self._rejoins = parked.terminal, parked.is_shown
-        self._resized_from = parked.size if parked.size != self._size[:2] else None
+        self._resized_from = _resized_from(parked.size, self._size[:2], hello.env or {})
         self._detach_key = hello.detach_key if parked.how.get("read_only") else "none"
         last = build(Farewell, parked.farewell) if parked.farewell else None
         if last:
