@@ -319,3 +319,16 @@ def test_doctor_finds_a_host_that_is_silent_on_a_terminal(dpty, box):
     report = dpty("-H", "box", "doctor", status=1)
     assert "needs no prompt" in report
     assert report.splitlines()[-1].startswith("FAULT  attach: the host's dpty did not answer on a terminal")
+
+
+@pytest.mark.parametrize("shell", ["sh", "bash --norc", "zsh -f"])
+def test_a_shell_that_a_start_up_file_puts_in_the_way_is_named_and_runs_no_argument(dpty, box, shell):
+    require(shutil.which(shell.split()[0]), shell)
+    (box.dpty.home / ".bashrc").write_text(f"cd; exec {shell}")
+    assert "start-up files start another shell" in dpty.error("send", "box:work", "$(touch ran)")
+    assert not (box.dpty.home / "ran").exists()
+
+
+def test_an_ssh_that_was_told_to_be_quiet_is_not_left_unexplained(dpty, network):
+    network.host("box", "LogLevel QUIET").authorized_keys.write_text("")
+    assert "run ssh -v box" in dpty.error("-H", "box", "ls")

@@ -10,6 +10,7 @@ from urllib.parse import unquote, urlsplit, urlunsplit
 
 import dpty
 from dpty.errors import HostRefused, HostUnreachable
+from dpty.remote.stream import STRAY_SHELL
 
 MISSING = "dpty-is-missing"
 _SSH_FAILED = 255
@@ -37,6 +38,8 @@ def explain(host: str, status: int, said: str) -> HostRefused | HostUnreachable:
     last, quoted = lines[-1] if lines else f"ssh ended with status {status}", shlex.quote(host)
     if MISSING in lines:
         return HostRefused(f"{host}: dpty is not installed there; run {installation(host)}")
+    if STRAY_SHELL in said:
+        return HostRefused(f"{host}: its start-up files start another shell; have them do so only when interactive")
     if status == 2 and re.search(r"No such option\W+--remote", said):
         return too_old(host)
     if 0 <= status < _SSH_FAILED:
@@ -44,6 +47,8 @@ def explain(host: str, status: int, said: str) -> HostRefused | HostUnreachable:
     for pattern, advice in _REFUSALS:
         if line := next((line for line in lines if re.search(pattern, line)), None):
             return HostRefused(f"{host}: {advice.format(host=quoted, line=line)}")
+    if not lines:  # as with LogLevel QUIET
+        return HostUnreachable(f"{host}: {last}; run ssh -v {quoted} to see why")
     return HostUnreachable(f"{host}: {last.removeprefix('ssh: ')}; see whether ssh {quoted} works")
 
 

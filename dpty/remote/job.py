@@ -165,7 +165,7 @@ class Job:
 
             caller = origin.for_host(route.home)
         self._stream.start_over()
-        unsent = protocol.encode({"kind": stream.HELLO, "job": self._id, "new": is_new}) + self._stream.unsent
+        unsent = stream.hello(self._id, is_new=is_new) + self._stream.unsent
         self._channel = sharing.connect(
             route.home,
             route.host,

@@ -6,6 +6,7 @@ sent again, and the other end drops those that it has had.
 
 from __future__ import annotations
 
+import json
 from collections import deque
 
 from dpty import protocol
@@ -13,10 +14,23 @@ from dpty import protocol
 BEAT_SECONDS = 1.0  # how often the far end speaks when it has nothing to say
 PIECE_BYTES = 64 * 1024
 _WINDOW_BYTES = 2 * 1024 * 1024
+_HELLO_BYTES = ord("n")  # its length comes first, and must be no quote or bracket to a shell
 
 # The kinds of frame. An empty INPUT is the end of it. HELLO, BYE and RECEIPT belong to one connection.
 HELLO, BYE, RECEIPT, LOST = "hello", "bye", "receipt", "lost"
 START, INPUT, OUTPUT, ERRORS, EXIT = "start", "input", "output", "errors", "exit"
+
+STRAY_SHELL = "dpty-met-a-shell"
+
+
+def hello(job: str, *, is_new: bool) -> bytes:
+    """It goes ahead of dpty's greeting, so a shell that the host's start-up files have started would run what follows.
+
+    The two values on lines of their own are for that shell: an unknown command, which it names, and its end.
+    """
+    rest = json.dumps({"kind": HELLO, "job": job, "new": is_new})[1:]
+    text = f'{{"a":\n"{STRAY_SHELL}"\n,"b":\n"exit"\n,{rest}'.encode().ljust(_HELLO_BYTES)
+    return len(text).to_bytes(4) + bytes(4) + text
 
 
 class Stream:
