@@ -351,7 +351,7 @@ def marks(missed):
 
 @pytest.mark.parametrize("missed", [0, 100])
 @pytest.mark.parametrize("size", [(40, 24), (40, 12), (40, 30)], ids=str)
-def test_a_terminal_that_rewraps_gets_no_line_twice_after_narrowing_in_an_outage(dpty, box, size, missed):
+def test_ghostty_gets_no_line_twice_after_narrowing_in_an_outage(dpty, box, size, missed):
     first = "printf 'L%s%060d\\n' $(seq -f '%03g 0' 100)"
     before, after = resized_in_an_outage(dpty, box, first, size, missed, env={"TERM_PROGRAM": "ghostty"})
     ghostty = Screen(80, 24, 1000)
@@ -360,6 +360,18 @@ def test_a_terminal_that_rewraps_gets_no_line_twice_after_narrowing_in_an_outage
     ghostty.feed(after)
     text = restore.text(ghostty, scrollback=True).replace("\n", "")
     assert re.findall(r"L\d{3}(?=0{60})|M\d{3}", text) == marks(missed)
+
+
+@pytest.mark.parametrize("missed", [0, 100])
+@pytest.mark.parametrize("cursor", ["at the bottom", "near the top"])
+@pytest.mark.parametrize("size", [(80, 40), (120, 24), (120, 40), (120, 12)], ids=str)
+def test_a_terminal_that_was_enlarged_in_an_outage_gets_no_line_twice(dpty, box, xterm, size, cursor, missed):
+    first = "seq -f L%03g 100"
+    if cursor == "near the top":
+        first = "seq -f L%03g 97; yes '' | head -n 23; printf '\\033[H'; seq -f L%03g 98 100"
+    before, after = resized_in_an_outage(dpty, box, first, size, missed)
+    rows = xterm((80, 24), before, [*size], after)["main"]
+    assert re.findall(r"[LM]\d{3}", "".join(row["text"] for row in rows)) == marks(missed)
 
 
 @seeded

@@ -40,8 +40,6 @@ from dpty.values import build, replace
 _IDLE_SECONDS = 120  # how long a connection is kept for the next visit, or for a link that has only stalled
 _SHUTDOWN_SECONDS = 3  # from the end of a keeper to our own, when the host is going down
 _USUAL_SIZE = (80, 24, 0, 0)
-# By TERM_PROGRAM or TERM. They wrap every line anew in a narrower window, where others cut some short.
-_REWRAPPING = {"Apple_Terminal", "WezTerm", "ghostty", "iTerm.app", "tmux", "alacritty", "foot"}
 
 
 def serve() -> int:
@@ -143,10 +141,10 @@ def _resume(hello: wire.Hello, found: tuple[Parked, bytes] | None) -> tuple[Park
 
 
 def _resized_from(old: tuple[int, int] | None, new: tuple[int, int], env: dict[str, str]) -> tuple[int, int] | None:
-    """A terminal that rewraps has the same rows as the keeper's model, just as if it had always been this narrow."""
+    """Ghostty rewraps as the keeper's model does, as if it had always been this narrow. Others may cut lines."""
     if not old or old == new:
         return None
-    return (min(old[0], new[0]), old[1]) if _REWRAPPING & {env.get("TERM_PROGRAM"), env.get("TERM")} else old
+    return (min(old[0], new[0]), old[1]) if env.get("TERM_PROGRAM") == "ghostty" else old
 
 
 def _open_terminal(hello: wire.Hello) -> tuple[int, int]:

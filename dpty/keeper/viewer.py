@@ -82,16 +82,23 @@ class Viewer(Mirror):
         if request.lines is not None or not request.terminal:
             self._forget_place()
             ready = b""
-        if old := request.resized_from:
-            self._display.ask(lambda screen: screen.places.allow_for_resize(self.name, old, (cols, rows)), None)
-            ready = b""
         page = (START_AGAIN if request.rejoins else sequences.PUSH_TITLE + sequences.fresh_page(rows)) + questions
-        if ready and self._fits(self._display.size):
+        if old := request.resized_from:
+            self.insert(self._display.ask(lambda screen: self._undo_resize(screen, old) + page, page))
+            self._catch_up(request.lines)
+        elif ready and self._fits(self._display.size):
             self._outlet.write(page + ready)
             self.is_current = not self._outlet.size
         else:
             self._outlet.write(page)
             self._catch_up(request.lines)
+
+    def _undo_resize(self, screen: Screen, old: tuple[int, int]) -> bytes:
+        """Scroll back whatever the terminal has pulled out of its scrollback, however much that was."""
+        if (staying := screen.places.allow_for_resize(self.name, old, self.size[:2])) is None:
+            return b""
+        up = b"\x1b[%dA" % staying if staying > 0 else b""
+        return sequences.RESET_EVERYTHING + up + sequences.fresh_page(self.size[1])
 
     def carry_on(self, unseen: bytes | None, *, was_current: bool) -> None:
         """For a terminal that the last keeper had. With None, nobody knows just how far it had got."""

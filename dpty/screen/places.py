@@ -36,15 +36,23 @@ class Places:
         if not self._terminal.on_alternate_screen:
             self._keep(name + _CURSOR, self._pin(self._terminal.history_rows + self._terminal.cursor[1] + 1))
 
-    def allow_for_resize(self, name: str, old: tuple[int, int], new: tuple[int, int]) -> None:
+    def allow_for_resize(self, name: str, old: tuple[int, int], new: tuple[int, int]) -> int | None:
         """It has moved rows between its screen and its scrollback. Terminals differ in how many, so this takes the
-        least that its scrollback can hold: the cursor is on the screen, and only more room pulls rows back."""
-        seen, pin = self.seen(name), self._pins.get(name + _CURSOR) or self._pins.get(name)
-        if not pin or (row := pin.row) is None:
-            return
+        least that its scrollback can hold: the cursor is on the screen, and only more room pulls rows back.
+
+        Where it can, it has the terminal put those back instead, and returns how many rows above the cursor must stay
+        on the screen."""
+        seen, cursor = self.seen(name), self._pins.get(name + _CURSOR)
+        if not (pin := cursor or self._pins.get(name)) or (row := pin.row) is None:
+            return None
         above_cursor = row + 1 - new[1]
         least = above_cursor if new[0] > old[0] else max(above_cursor, seen - max(0, new[1] - old[1]))
-        self._pins[name], self._shifts[name] = pin, (least if new[0] == old[0] else min(least, seen)) - row - 1
+        least, staying = least if new[0] >= old[0] else min(least, seen), None
+        if cursor and new[0] >= old[0] and not self._terminal.on_alternate_screen:
+            least = max(least, min(seen, self._terminal.history_rows))
+            staying = row - least
+        self._pins[name], self._shifts[name] = pin, least - row - 1
+        return staying
 
     def forget(self, name: str) -> None:
         self._shifts.pop(name, None)
