@@ -16,6 +16,7 @@ from tests.test_ask import install_agent
 from tests.test_real_agents import type_into_shell
 
 ASKING = r"printf '\033]7501;state=blocked:kind=permission\033\\'; exec cat"
+WHOLE = {"takeover": False, "dropped_bytes": 0}
 
 
 class Tools:
@@ -114,7 +115,7 @@ def test_read_gives_all_the_output_in_bounded_pages(dpty, tools, form):
 def test_run_gives_output_and_status_within_bounds(tools):
     shell = tools("new", command=BASH)["id"]
     done = tools("run", session=shell, command="word='é\t!'\necho \"$word\" | tr '\t' -; (exit 3)")
-    assert done == {"output": "é-!\n", "exit_code": 3, "timed_out": False, "cursor": None}
+    assert done == {"output": "é-!\n", "exit_code": 3, "timed_out": False, "cursor": None} | WHOLE
     long = tools("run", session=shell, command="seq 100000")
     assert re.fullmatch(r"1\n2\n.*bytes left out.*\n100000\n", long["output"], re.DOTALL)
     assert len(long["output"]) <= MOST_CHARACTERS
@@ -124,6 +125,18 @@ def test_run_gives_output_and_status_within_bounds(tools):
     assert "nothing was typed" in tools.error("run", session=shell, command="true")
     tools("send", session=shell, text="it")
     assert not tools("wait", session=shell, pattern="got it")["timed_out"]
+
+
+@pytest.mark.parametrize("times_out", [False, True])
+def test_run_says_when_a_takeover_may_have_cost_it_output(dpty, tools, times_out):
+    shell, line = tools("new", command=BASH)["id"], "touch begun; until test -e go; do sleep 0.02; done"
+    call = tools.start("run", session=shell, command=line, timeout=8 if times_out else 45)
+    until((dpty.project / "begun").exists)
+    dpty.replace_keeper(shell)
+    if not times_out:
+        (dpty.project / "go").touch()
+    result = json.loads(call.result().content[0].text)
+    assert (result["takeover"], result["timed_out"]) == (True, times_out)
 
 
 def test_grep_and_its_cursor_give_each_match_once(dpty, tools):

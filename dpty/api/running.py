@@ -60,11 +60,11 @@ def run(
         duration_ms=round(outcome.seconds * 1000),
         output=None if on_output else b"".join(pieces).decode(errors="replace"),
         dropped=outcome.dropped,
-        takeover=outcome.has_changed_keepers and _has_had_takeover(files, began),
+        takeover=outcome.has_changed_keepers and has_had_takeover(files, began),
     )
 
 
-def _has_had_takeover(files: state.SessionFiles, since: str) -> bool:
+def has_had_takeover(files: state.SessionFiles, since: str) -> bool:
     """A reload changes keepers too, and loses nothing."""
     from dpty.api import happenings
 

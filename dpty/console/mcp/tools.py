@@ -7,8 +7,9 @@ import json
 import os
 import signal
 import sys
+import time
 from collections.abc import Iterable
-from contextlib import closing, suppress
+from contextlib import closing
 from itertools import islice
 from typing import Any
 
@@ -17,11 +18,13 @@ from dpty.agents import AGENTS
 from dpty.api.client import Client
 from dpty.api.feed import stored_end
 from dpty.api.results import SessionInfo
+from dpty.api.running import has_had_takeover
 from dpty.api.session import Session
 from dpty.console.mcp import guards
 from dpty.console.output import write
 from dpty.errors import DptyError, InvalidInput, TimedOut
 from dpty.store.state import SessionFiles
+from dpty.timestamps import timestamp
 
 Result = dict[str, Any]
 
@@ -62,15 +65,19 @@ class Tools:
         """Run a command line in a shell session, and get its output and exit code. `cd` and variables last.
 
         If it times out it runs on: use screen, send or wait. If the result has a cursor, read from there has it all.
+        If takeover is true, dpty was interrupted meanwhile, and some of the output may be missing.
         """
-
-        target, output, exit_code = self._other(session), _Ends(), None
+        target, output, exit_code, began = self._other(session), _Ends(), None, timestamp(time.time())
         guards.refuse_if_answering(target.info())
-        place = stored_end(SessionFiles(target.home, target.id))
-        with suppress(TimedOut):
-            exit_code = target.run(command, timeout=timeout, on_output=output.add).exit_code
+        place = stored_end(files := SessionFiles(target.home, target.id))
+        try:
+            ran = target.run(command, timeout=timeout, on_output=output.add)
+            exit_code, takeover, dropped = ran.exit_code, ran.takeover, ran.dropped
+        except TimedOut:
+            takeover, dropped = has_had_takeover(files, began), 0
         cursor = place if output.left_out or exit_code is None else None
-        return {"output": output.text(), "exit_code": exit_code, "timed_out": exit_code is None, "cursor": cursor}
+        result = {"output": output.text(), "exit_code": exit_code, "timed_out": exit_code is None, "cursor": cursor}
+        return result | {"takeover": takeover, "dropped_bytes": dropped}
 
     def send(self, session: str, text: str | None = None, enter: bool = True, keys: list[str] | None = None) -> Result:
         """Type `text`, then Enter, then `keys` (such as ctrl-c, escape, tab, up), without waiting for an answer.
