@@ -94,14 +94,30 @@ def test_a_key_that_waits_for_another_leaves_nothing_on_the_line(dpty, name, key
         ("bash4", "", ["ctrl-r"]),
         ("zsh", "", ["ctrl-r"]),
         ("zsh", "bindkey -v", ["escape", "d"]),
+        ("bash", "", ["alt-p", "t"]),
+        ("bash", "set -o vi", ["escape", "0", "/", "t"]),
+        ("bash4", "set -o vi", ["escape", "0", "?"]),
+        ("fish", "fish_vi_key_bindings; function fish_mode_prompt; end", ["escape", "0", "f"]),
+        ("fish4", "fish_vi_key_bindings; function fish_mode_prompt; end", ["escape", "0", "d"]),
     ],
 )
-def test_an_empty_search_or_a_vi_operator_is_given_up(dpty, name, start_up, keys):
+def test_a_search_or_a_vi_operator_is_given_up(dpty, name, start_up, keys):
     shell = Shell(dpty, name, start_up)
     shell.run("true")
     for key in keys:
         dpty("send", shell.id, "-k", key)
     assert shell.run("echo hi") == "hi\n"
+
+
+@pytest.mark.parametrize(("name", "vi"), [("bash", "set -o vi"), ("zsh", "bindkey -v")])
+def test_a_vi_search_takes_no_key_as_text_and_the_line_under_it_stays(dpty, name, vi):
+    shell = Shell(dpty, name, vi)
+    shell.run("true")
+    dpty("send", shell.id, "--no-enter", "echo half")
+    for key in ("escape", "0", "/", "t"):
+        dpty("send", shell.id, "-k", key)
+    assert "nothing was run" in dpty.error("run", shell.id, "true", status=125)
+    assert shell.screen().endswith("ready$ echo half\n" + "?t_\n" * (name == "zsh"))
 
 
 @pytest.mark.parametrize(

@@ -169,7 +169,7 @@ def test_zsh_hooks_are_no_part_of_the_output(dpty):
     assert len(shell.history()) == 4
 
 
-@pytest.mark.parametrize(("name", "hooks"), [("fish", "z"), ("fish4", "zay")])
+@pytest.mark.parametrize(("name", "hooks"), [("fish", "zay"), ("fish", "zaybxcwdveuftgshri"), ("fish4", "zay")])
 def test_fish_hooks_are_no_part_of_the_output(dpty, name, hooks):
     hook = "set v {0}; function {0} -V v -e fish_postexec; echo $v $status $pipestatus $argv; end"
     shell = Shell(dpty, name, "\n".join(map(hook.format, hooks)))

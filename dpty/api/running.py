@@ -139,7 +139,7 @@ class Outcome:
             self._failure = (
                 TimedOut(f"the command has not ended after {self._deadline.seconds:g} s, and runs on; see dpty screen")
                 if self._is_taken
-                else Conflict("the shell did not take the line, so nothing was run; see dpty screen")
+                else Conflict("the shell did not take the line, so nothing was run; if a search is open, end it")
             )
         except Conflict as error:
             self._failure = error

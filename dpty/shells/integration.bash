@@ -32,7 +32,7 @@ __dpty_mark_prompt() {
     if ((__dpty_version >= 404)) && builtin shopt -q promptvars; then
         [[ ${PS0-} == *"$at_start"* ]] || PS0=${PS0-}$at_start
         [[ ${PS2-} == *"$at_more"* ]] || PS2=${PS2-}$at_more
-        input=key
+        input=keys
     elif ((__dpty_version >= 404)); then  # they would be shown as they are
         PS0=${PS0-} PS2=${PS2-}
         PS0=${PS0/"$at_start"} PS2=${PS2/"$at_more"} input=none
@@ -158,6 +158,8 @@ __dpty_install() {
             builtin bind -m $map -x '"\e[6973;3~": { __dpty_mend "$_"; } &>/dev/null'
             builtin bind -m $map '"\036\036": ""'  # by itself, since a longer key cannot end a Ctrl-R search
             builtin bind -m $map '"\036\e[24;8~": "\e[6973;1~\e[6973;2~"'
+            builtin bind -m $map '"\e[6973;4~\C-g": ""'
+            builtin bind -m $map '"\036\e[6973;4~\C-g": ""'
             builtin bind -m $map '"\036\e[6973;3~": "\e[6973;3~"'
         done
     else

@@ -14,7 +14,7 @@ function __dpty_prompt --on-event fish_prompt
         __dpty_start $argv
     end
     set -g __dpty_count (math -s0 $__dpty_count + 1)
-    __dpty_say "prompt;$__dpty_status;key" $PWD
+    __dpty_say "prompt;$__dpty_status;keys" $PWD
     set -q __dpty_is_3; and printf '\e]133;D;%s\e\\\\\e7\r\e]133;A;redraw=0\e\\\\\e8' $__dpty_status >/dev/tty
 end
 
@@ -41,12 +41,24 @@ function __dpty_end --on-event fish_postexec
     __dpty_say end
 end
 
+# FILE/LINE/NAME, which sorts as fish reads its files: conf.d by name, and then config.fish with what that sources.
+function __dpty_place_of -a name
+    set -l place (functions --details --verbose -- $name)
+    set -l file (string replace -rf '.*/(vendor_)?conf\.d/([^/]*)$' 'a$2' -- $place[1]; or string replace -a / _ -- b$place[1])
+    echo $file/$place[3]/$name
+end
+
 # Handlers run in the order in which they were defined, and what the user's print is not the command's output. So theirs
-# are defined again, after ours. fish 3 does not list them in that order, so there several are left as they are.
+# are defined again, after ours.
 function __dpty_go_first
     functions -e __dpty_go_first
     set -l theirs (functions --handlers-type generic | string replace -rf '^fish_postexec (?!__dpty_end$)' '')
-    set -q __dpty_is_3; and set -q theirs[2]; and return
+    # fish 3 lists them with a sort that keeps their order only up to 16 handlers of all kinds.
+    if set -q __dpty_is_3; and set -q theirs[2]; and test (count (functions --handlers | string match -rv '^Event |^$')) -gt 16
+        set theirs (for name in $theirs
+            __dpty_place_of $name
+        end | LC_ALL=C command sort -t / -k 1,1 -k 2,2n | string replace -r '.*/' '')
+    end
     for name in $theirs
         functions -- $name | source
     end
@@ -81,9 +93,13 @@ end
 function __dpty_install
     functions -e __dpty_install
     set -l key ctrl-alt-shift-f12
-    set -q __dpty_is_3; and set key \e'[24;8~'
-    bind -M default $key __dpty_take
-    bind -M insert $key __dpty_take
+    set -l spare ctrl-^, # lines.SPARE, of which a waiting vi command may have had half
+    set -q __dpty_is_3; and set key \e'[24;8~'; and set spare \x1e
+    for mode in default insert visual replace replace_one operator
+        for keys in $key $spare$key $spare$spare$key
+            bind -M $mode $keys __dpty_take
+        end
+    end
 
     test -s $__dpty_folder/recall; and test -z "$fish_private_mode"; or return
     if set -q __dpty_is_3 # which has no `history append`

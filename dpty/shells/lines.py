@@ -7,9 +7,11 @@ import re
 
 SHELLS = ("bash", "zsh", "fish")
 KEY = b"\x1b[24;8~"  # Ctrl-Alt-Shift-F12, at which our scripts take the line that `dpty run` has left for them
-# Ctrl-^ twice goes before a key in bash and zsh. After Escape, Ctrl-X or Ctrl-V they wait for one more character, and
+# Ctrl-^ twice goes before a key. After Escape, Ctrl-X, Ctrl-V or vi's `f` a shell waits for one more character, and
 # would take the key's first and type the rest. Our scripts accept the key after both, or after the second alone.
 SPARE = b"\x1e\x1e"
+# bash's vi searches, and Alt-P, take every key as text until Ctrl-G. Anywhere else our script has this do nothing.
+_END_SEARCH = b"\x1b[6973;4~\a"
 FOLDER, FILE = "shell", "line"  # where that line is, in the session's folder
 MEND_KEY = SPARE + b"\x1b[6973;3~"  # at which bash puts our hook back, if a command has overwritten it
 LONGEST = 1024 * 1024
@@ -29,6 +31,13 @@ _LONGEST_SIMPLE = 1000
 _UNFIT_FOR_FISH = "[\udc80-\udcff\uf500-\uf6ff\ufdd0-\ufdef]+"
 _NAMED = {"\n": "n", "\t": "t", "\\": "\\"}
 _UNNAMED = {name: character for character, name in _NAMED.items()}
+
+
+def keys_for(shell: str, how: str) -> bytes | None:
+    """What has the shell take the line, given what its prompt mark says. None if nothing does."""
+    if how == "key":  # also bash and fish with the scripts of 0.3.0, which bind less
+        return KEY if shell == "fish" else SPARE + KEY
+    return SPARE + _END_SEARCH * (shell == "bash") + KEY if how == "keys" else None
 
 
 def quote(shell: str, text: str) -> str:

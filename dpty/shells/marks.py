@@ -6,7 +6,7 @@ each prompt and each new shell, so neither do our own when old output is printed
 
 | Kind | Fields | Text |
 |---|---|---|
-| prompt | the last status; how a line can be given: `key`, `typed` or `none` | the directory |
+| prompt | the last status; how a line can be given: `keys`, `key`, `typed` or `none` | the directory |
 | start | which command of this prompt; the last status; how sure the text is | the line, unless it is private |
 | end | | |
 | more, taken, busy | | |

@@ -66,18 +66,18 @@ class Runner:
             raise Conflict(_NO_INTEGRATION)
         await self._await_prompt(peer)
         shell = self._prompts.progress.shell
-        typed, keys = lines.typed(shell, text), lines.KEY if shell == "fish" else lines.SPARE + lines.KEY
-        if self._prompts.progress.input == "key":
+        typed = lines.typed(shell, text)
+        if lines.keys_for(shell, self._prompts.progress.input):
             await self._leave(f"{typed}\n{lines.wrapped(shell, text)}\n")
             await self._await_prompt(peer)
         if (progress := self._prompts.progress).input == "more":
             raise Conflict(lines.HALF_TYPED)
-        if progress.input != "key":
-            keys = self._as_keys(typed)
-        elif self._prompts.shares_row:
+        bound = lines.keys_for(shell, progress.input)
+        keys = bound or self._as_keys(typed)
+        if bound and self._prompts.shares_row:
             self._start_row()
         # The reply goes first: if we are killed in between, the line must not be given again.
-        peer.send(messages.Given(at=self._recorder.head, count=progress.count, is_typed=progress.input != "key"))
+        peer.send(messages.Given(at=self._recorder.head, count=progress.count, is_typed=not bound))
         relay.add(Hurry(self._loop, self._recorder, peer))
         relay.note_input()
         relay.inlet.write(keys)
