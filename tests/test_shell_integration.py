@@ -13,7 +13,7 @@ from tests.support.driver import until
 from tests.support.shells import ADD_ONS, KITTY, PROGRAMS, Shell, need
 
 STATE = {
-    "bash": "{ shopt; set -o; env; alias; trap; echo $0 $- $HISTFILE $HISTSIZE $MAILCHECK $PS1 $READ; declare -p TOP; }",
+    "bash": "{ shopt; set -o; env; alias; trap | sed /__dpty/d; echo $0 $- $HISTFILE $HISTSIZE $MAILCHECK $PS1 $READ; declare -p TOP; }",
     "zsh": "{ setopt; env; alias; trap; echo $0 $- $HISTFILE $ZDOTDIR $PS1 $READ; typeset -p TOP }",
     "fish": "begin; env; echo $READ; status is-login; echo $status $fish_history; end",
 }

@@ -2,7 +2,7 @@
 # launch.py sets __dpty_mark, __dpty_count and __dpty_folder above this, and reads the user's own files below it.
 # It uses builtins only, and leaves PS1 alone.
 
-__dpty_more=0 __dpty_next=0 __dpty_armed=0 __dpty_before= __dpty_none=()
+__dpty_more=0 __dpty_next=0 __dpty_armed=0 __dpty_has_exec=0 __dpty_before= __dpty_none=()
 __dpty_version=$((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1]))
 # Each hook runs with its output discarded, which hides it from `set -x`, DEBUG traps that print, and bash-preexec.
 __dpty_once='{ __dpty_install; } &>/dev/null'
@@ -29,6 +29,7 @@ __dpty_mark_prompt() {
     local at_start='$({ __dpty_start \# $?; } 2>/dev/null)'
     local at_more='\[\e]${__dpty_mark-};${__dpty_count-};more;\e\\\]'
     __dpty_count=$((__dpty_count + 1))
+    ((!__dpty_has_exec)) || { __dpty_has_exec=0; builtin unset -f exec; }
     if ((__dpty_version >= 404)) && builtin shopt -q promptvars; then
         [[ ${PS0-} == *"$at_start"* ]] || PS0=${PS0-}$at_start
         [[ ${PS2-} == *"$at_more"* ]] || PS2=${PS2-}$at_more
@@ -53,11 +54,49 @@ __dpty_start() {
     elif [[ $entry =~ [0-9]+ ]] && ((BASH_REMATCH >= __dpty_next)); then
         how=added
     fi
+    ((__dpty_version < 404)) || __dpty_foresee_exec "${entry:0:100}"
     [[ -o history && ${HISTFILE:-/dev/null} != /dev/null ]] && ((${#entry} < 16384)) || entry=
     # bash-preexec turns ignorespace off for its own ends.
     [[ ${__bp_imported-}${bash_preexec_imported-} && $entry =~ ^\ *[0-9]+[\ *]\ \  ]] && entry=
     builtin printf '\033]133;C\033\\'
     __dpty_say "start;$1;$2;$how" "$entry"
+}
+
+# A function named exec can hand this script to a new bash, but would undo `exec 3<file`, so it must exist only for a
+# command that needs it. PS0 runs in a subshell, and knows the line only from the history. So it signals the shell, which
+# looks at the real command through a DEBUG trap that removes itself.
+__dpty_on_signal='{ __dpty_last=$_; builtin eval "__dpty_trap=($(builtin trap -p DEBUG))"
+builtin trap -- "${__dpty_trap[2]-}$__dpty_on_debug" DEBUG; } &>/dev/null'
+__dpty_on_debug='
+{ [[ $BASH_COMMAND != "exec "[!0-9\<\>\&{]* ]] || { __dpty_has_exec=1; exec() { __dpty_exec "$@"; }; }
+builtin trap -- "${__dpty_trap[2]:--}" DEBUG; : "$__dpty_last"; } &>/dev/null'
+((__dpty_version < 404)) || builtin trap -- "$__dpty_on_signal" URG
+
+__dpty_foresee_exec() {
+    local word=${1#*[0-9][ *] }
+    word=${word%% *}
+    [[ $word && "${BASH_ALIASES[$word]-$word} " == 'exec '* ]] || return 0
+    [[ ! -o posix && $(builtin type -t exec; builtin trap -p URG) == builtin*__dpty* ]] || return 0
+    builtin kill -URG $$
+}
+
+__dpty_exec() {
+    local as_login=() words=("$@") again=$__dpty_folder/again usual='^([^ ]*/)?bash( -[il]+| --login)*$' IFS=' '
+    [[ ${1-} != -l ]] || { as_login=(-l) words=("${@:2}"); }
+    [[ $OSTYPE != darwin* || $(builtin type -P -- "${words[0]-}") != /bin/bash ]] || again=  # which ignores ENV
+    if [[ ${words[*]} =~ $usual && -r $again && $BASHPID == "$$" ]]; then
+        local carried="__dpty_count=$__dpty_count" ours=(--rcfile "$again") env=${ENV+$(builtin declare -p ENV)}
+        if [[ ${as_login-} || ${words[*]:1} == *l* ]]; then
+            [[ $env == 'declare -x'* ]] && carried+="; $env" || carried+='; builtin unset ENV'
+            local -x ENV='$__dpty_again'
+            ours=(--posix)
+        fi
+        local -x __dpty_carried=$carried __dpty_again=$again
+        __dpty_say exec >/dev/tty
+        builtin exec "${as_login[@]}" "${words[0]}" "${ours[@]}" "${words[@]:1}"
+    else
+        builtin exec "$@"
+    fi
 }
 
 # Before 4.4 there is no key to press, so this follows each file that is sourced, and precedes each command.
@@ -149,7 +188,7 @@ __dpty_catch_up() {
 __dpty_install() {
     local hooks=${PROMPT_COMMAND-} map
     hooks=${hooks%$'\n'"$__dpty_once"} PROMPT_COMMAND=${hooks//"$__dpty_once"/:}
-    [[ ! -s $__dpty_folder/recall ]] || builtin history -r "$__dpty_folder/recall"
+    [[ ${__dpty_is_again-} || ! -s $__dpty_folder/recall ]] || builtin history -r "$__dpty_folder/recall"
     __dpty_hook
     if ((__dpty_version >= 404)); then
         for map in emacs vi-insert vi-command; do

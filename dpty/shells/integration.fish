@@ -34,6 +34,17 @@ function __dpty_start -a line
     end
     set -q __dpty_is_3; and printf '\e]133;C\e\\\\' >/dev/tty
     __dpty_say 'start;0;0;exact' $line
+    __dpty_exec $argv[1]
+end
+
+# Hands this script to a fish that takes this one's place. No function can be named exec, so the line is run from here.
+function __dpty_exec -a line
+    set -l words (string match -r '^ *exec +(\$SHELL|(?:[\w./-]*/)?fish)((?: +(?:-[il]+|--login))*) *$' -- $line)
+    or return 0
+    test $words[2] = '$SHELL'; and set words[2] "$SHELL"
+    string match -qr '(^|/)fish$' -- $words[2]; and command -q $words[2]; and test -r $__dpty_folder/init.fish; or return 0
+    set -l script (string escape -- $__dpty_folder/init.fish)
+    exec $words[2] (string split -n ' ' -- $words[3]) --init-command "source $script; set -g __dpty_count $__dpty_count; set -g __dpty_is_again"
 end
 
 function __dpty_end --on-event fish_postexec
@@ -101,6 +112,7 @@ function __dpty_install
         end
     end
 
+    set -q __dpty_is_again; and return
     test -s $__dpty_folder/recall; and test -z "$fish_private_mode"; or return
     if set -q __dpty_is_3 # which has no `history append`
         set -l name fish $fish_history

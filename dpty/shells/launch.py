@@ -26,6 +26,19 @@ for __dpty_file in ~/.bash_profile ~/.bash_login ~/.profile ''; do [[ ! -e $__dp
 [[ -z $__dpty_file ]] || builtin . "$__dpty_file"
 """
 _AT_FIRST_PROMPT = 'builtin printf -v PROMPT_COMMAND \'%s\\n%s\' "${PROMPT_COMMAND-}" "$__dpty_once" 2>/dev/null\n'
+# What a shell that ran `exec` has left for the one in its place: its count, and the variable that it borrowed.
+_CARRY_ON = """\
+[[ -z ${__dpty_carried-} ]] || { builtin eval "$__dpty_carried"; __dpty_is_again=1; }
+builtin unset __dpty_carried __dpty_again
+"""
+_BASH_AGAIN = f"""\
+{_CARRY_ON}if builtin shopt -q login_shell; then
+{_LEAVE_POSIX}[[ ${{HISTFILE-}} != ~/.sh_history ]] || HISTFILE=~/.bash_history
+[[ ${{MAILCHECK-}} != 600 ]] || MAILCHECK=60
+{_READ_PROFILE}elif [[ -e ~/.bashrc ]]; then
+builtin . ~/.bashrc
+fi
+{_AT_FIRST_PROMPT}"""
 
 
 def _read_script(shell: str) -> str:
@@ -78,6 +91,7 @@ def _bash(command: list[str], env: dict[str, str], folder: str, script: str) -> 
     is_posix = bool({"--posix", "posix"} & {*options}) or "POSIXLY_CORRECT" in env
     ignores_env = is_login and sys.platform == "darwin" and program in ("bash", "/bin/bash")  # Apple's build
     added: dict[str, str] = {}
+    again = os.fsencode(script + _BASH_AGAIN)
     if is_posix or ignores_env or ("--noprofile" if is_login else "--norc") in options:
         # The first prompt reads it. Start-up files could overwrite that, but mostly there are none.
         first = f'[ -r {shlex.quote(path)} ] && . {shlex.quote(path)} && eval "$__dpty_once"'
@@ -97,20 +111,19 @@ def _bash(command: list[str], env: dict[str, str], folder: str, script: str) -> 
             del options[at - 1 : at + 1]
         script += f"[[ ! -e {theirs} ]] || builtin . {theirs}\n{_AT_FIRST_PROMPT}"
         options = ["--rcfile", path, *options]
-    return Start(argv=[program, *options], env=added, files={"bashrc": os.fsencode(script)})
+    return Start(argv=[program, *options], env=added, files={"bashrc": os.fsencode(script), "again": again})
 
 
 def _zsh(command: list[str], env: dict[str, str], folder: str, script: str) -> Start | None:
     program, *options = command
     if _has_flag(options, "r", "--restricted", "--emulate") or any(map(_mentions_zdotdir, _GLOBAL_ZSHENV)):
         return None
-    script = _put_back("ZDOTDIR", env) + script
+    script = _put_back("ZDOTDIR", env) + script + _CARRY_ON
     if _has_flag(options, "f", "--no-rcs", "--no_rcs", "--norcs"):  # which would keep ours from being read too
         options = [re.sub(r"^--no.?rcs$|(?<=^-)f$", "", word) for word in options]
         options = [word.replace("f", "") if _has_flag([word], "f") else word for word in options if word.strip("-")]
-        script += "builtin unsetopt rcs\n"
-    else:
-        script += '[[ ! -r ${ZDOTDIR-~}/.zshenv ]] || builtin source "${ZDOTDIR-$HOME}/.zshenv"\n'
+        script += "((__dpty_is_again)) || builtin unsetopt rcs\n"
+    script += '[[ ! -o rcs || ! -r ${ZDOTDIR-~}/.zshenv ]] || builtin source "${ZDOTDIR-$HOME}/.zshenv"\n'
     return Start(argv=[program, *options], env={"ZDOTDIR": folder}, files={".zshenv": os.fsencode(script)})
 
 

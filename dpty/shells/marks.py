@@ -9,10 +9,10 @@ each prompt and each new shell, so neither do our own when old output is printed
 | prompt | the last status; how a line can be given: `keys`, `key`, `typed` or `none` | the directory |
 | start | which command of this prompt; the last status; how sure the text is | the line, unless it is private |
 | end | | |
-| more, taken, busy | | |
+| more, taken, busy, exec | | |
 
 `end` comes where the shell prints things of its own before `prompt`. `more` is bash asking for the rest of a
-command. `taken` and `busy` answer `lines.KEY`.
+command. `taken` and `busy` answer `lines.KEY`. After `exec`, a new bash is starting, and binds no key of ours yet.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ OPENING = b"\x1b]%d;" % OSC
 _TERMINATOR = b"\x1b\\"
 _LONGEST = 256 * 1024
 _PRIME = 2**48 - 59
-_FIELDS = {"prompt": 2, "start": 3, "end": 0, "more": 0, "taken": 0, "busy": 0}
+_FIELDS = {"prompt": 2, "start": 3, "end": 0, "more": 0, "taken": 0, "busy": 0, "exec": 0}
 
 
 class Mark(Frozen):

@@ -36,6 +36,8 @@ def advance(before: Progress, mark: Mark) -> Progress | None:
         return replace(before, phase=RUNNING, step=mark.step, since=mark.end, output_end=None, entry=entry)
     if mark.kind == "end" and before.phase == RUNNING and before.output_end is None:
         return replace(before, output_end=mark.at)
+    if mark.kind == "exec" and before.phase == RUNNING:
+        return replace(before, input="none")
     if mark.kind == "more" and before.phase == PROMPT:
         return replace(before, input="more")
     return before if mark.kind in ("taken", "busy") and before.phase == PROMPT else None

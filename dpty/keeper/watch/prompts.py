@@ -176,7 +176,8 @@ class Prompts:
         if (pause := self._relay.typed_at + _QUIET_SECONDS - time.monotonic()) > 0:
             self._quiet.start(pause)  # after an Enter, the key might reach the next command
             return
-        is_due = progress.shell == "bash" and progress.input != "typed" and self._mended != self._moment()
+        is_due = progress.shell == "bash" and progress.input not in ("typed", "none")
+        is_due = is_due and self._mended != self._moment()
         if self.is_replaced:
             self._command = replace(self._command, is_work=False)
             self._on_change()
