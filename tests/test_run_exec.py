@@ -63,7 +63,7 @@ def test_a_shell_that_reloads_itself_is_followed_and_is_as_it_would_be_without(d
 
 @pytest.mark.parametrize("name", ["bash", "bash4", "zsh"])
 def test_exec_still_opens_files_for_good(dpty, name):
-    shell = Shell(dpty, name, "HISTCONTROL=ignoreboth; trap 'count=$((count + 1))' DEBUG")
+    shell = Shell(dpty, name, "set -a; HISTCONTROL=ignoreboth; trap 'count=$((count + 1))' DEBUG")
     for _ in range(2):
         shell.run(f"exec {need(PROGRAMS[name])}")
     shell.type(" exec 3>one")  # bash's history still ends with the line before

@@ -68,7 +68,7 @@ __dpty_start() {
 __dpty_on_signal='{ __dpty_last=$_; builtin eval "__dpty_trap=($(builtin trap -p DEBUG))"
 builtin trap -- "${__dpty_trap[2]-}$__dpty_on_debug" DEBUG; } &>/dev/null'
 __dpty_on_debug='
-{ [[ $BASH_COMMAND != "exec "[!0-9\<\>\&{]* ]] || { __dpty_has_exec=1; exec() { __dpty_exec "$@"; }; }
+{ [[ $BASH_COMMAND != "exec "[!0-9\<\>\&{]* ]] || { __dpty_has_exec=1; function exec { __dpty_exec "$@"; }; }
 builtin trap -- "${__dpty_trap[2]:--}" DEBUG; : "$__dpty_last"; } &>/dev/null'
 ((__dpty_version < 404)) || builtin trap -- "$__dpty_on_signal" URG
 
@@ -76,11 +76,12 @@ __dpty_foresee_exec() {
     local word=${1#*[0-9][ *] }
     word=${word%% *}
     [[ $word && "${BASH_ALIASES[$word]-$word} " == 'exec '* ]] || return 0
-    [[ ! -o posix && $(builtin type -t exec; builtin trap -p URG) == builtin*__dpty* ]] || return 0
-    builtin kill -URG $$
+    [[ ! -o posix && $(builtin trap -p URG) == *__dpty* ]] || return 0
+    builtin declare -F exec >/dev/null || builtin kill -URG $$
 }
 
 __dpty_exec() {
+    builtin unset -f exec  # which `set -a` would pass on
     local as_login=() words=("$@") again=$__dpty_folder/again usual='^([^ ]*/)?bash( -[il]+| --login)*$' IFS=' '
     [[ ${1-} != -l ]] || { as_login=(-l) words=("${@:2}"); }
     [[ $OSTYPE != darwin* || $(builtin type -P -- "${words[0]-}") != /bin/bash ]] || again=  # which ignores ENV
