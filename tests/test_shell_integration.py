@@ -88,6 +88,39 @@ def test_a_command_sees_what_the_last_one_left(dpty, name):
     assert seen[0].startswith("1 1") and "\n4 3" in seen[0]
 
 
+# What newer versions of bash-preexec do to PROMPT_COMMAND at every prompt, unless theirs are its first and last lines.
+PREEXEC = r"""
+__bp_install_prompt_command() {
+    local IFS=$'\n' at
+    [[ ${PROMPT_COMMAND[*]} != $'__bp_precmd\n'*$'\n__bp_interactive_mode' ]] || return 0
+    for at in "${!PROMPT_COMMAND[@]}"; do
+        PROMPT_COMMAND[at]=$(sed -E 's/__bp_(precmd|interactive_mode)/:/; s/;:$//; /^:$/d' <<< "${PROMPT_COMMAND[at]}")
+    done
+    PROMPT_COMMAND=$'__bp_precmd\n'$PROMPT_COMMAND
+    if ((BASH_VERSINFO > 4)); then PROMPT_COMMAND+=(__bp_interactive_mode); else PROMPT_COMMAND+=$'\n__bp_interactive_mode'; fi
+}
+__bp_precmd() {
+    local status=$? each
+    __bp_install_prompt_command
+    for each in "${precmd_functions[@]}"; do (exit $status); $each; done
+}
+__bp_interactive_mode() { :; }
+theirs() { echo "precmd $?"; }
+precmd_functions=(theirs) PROMPT_COMMAND='echo plain'
+__bp_install_prompt_command
+"""
+
+
+@pytest.mark.parametrize("name", ["bash", "bash4"])
+def test_an_add_on_that_keeps_its_hook_first_is_not_fought(dpty, name):
+    shell = Shell(dpty, name, PREEXEC)
+    for _ in range(4):
+        assert shell.run("echo mine; false", status=1) == "mine\n"
+        until(lambda: shell.screen().endswith("\nmine\nprecmd 1\nplain\nready$\n"), describe=shell.screen)
+    shell.run("PROMPT_COMMAND='echo new'")
+    assert shell.run("echo mine") == "mine\n"
+
+
 def test_zsh_keeps_the_last_argument_and_its_users_jobs(dpty):
     shell = Shell(dpty, "zsh")
     shell.run("sched +1:00 true")

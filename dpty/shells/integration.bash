@@ -2,7 +2,7 @@
 # launch.py sets __dpty_mark, __dpty_count and __dpty_folder above this, and reads the user's own files below it.
 # It uses builtins only, and leaves PS1 alone.
 
-__dpty_more=0 __dpty_next=0 __dpty_armed=0 __dpty_has_exec=0 __dpty_before= __dpty_none=()
+__dpty_more=0 __dpty_next=0 __dpty_armed=0 __dpty_has_exec=0 __dpty_is_marked=0 __dpty_before= __dpty_none=()
 __dpty_version=$((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1]))
 # Each hook runs with its output discarded, which hides it from `set -x`, DEBUG traps that print, and bash-preexec.
 __dpty_once='{ __dpty_install; } &>/dev/null'
@@ -20,9 +20,26 @@ __dpty_say() {
 
 __dpty_prompt() {
     local status=$?
-    __dpty_mark_prompt "$status"
+    ((__dpty_is_marked)) || __dpty_mark_prompt "$status"
+    __dpty_is_marked=0
+    ((__dpty_version >= 501)) || __dpty_join_preexec || :
     return "$status"
 }
+
+# Newer versions of bash-preexec put their own hooks first and last again at every prompt. So ours is also the first of
+# the functions that they call. Fails if there is no such version at work.
+__dpty_join_preexec() {
+    [[ ${PROMPT_COMMAND[*]-} == *__bp_precmd* || ${PROMPT_COMMAND[*]-} == *__bp_install* ]] || return
+    builtin declare -F __bp_install_prompt_command >/dev/null || return
+    [[ ${precmd_functions[*]-} == *__dpty_early* ]] || precmd_functions=(__dpty_early ${precmd_functions[@]+"${precmd_functions[@]}"})
+}
+
+__dpty_early() {
+    local status=$?
+    [[ ${FUNCNAME[*]} != *__bp_install* ]] || return 0  # the first prompt, which has its mark
+    __dpty_mark_prompt "$status"
+    __dpty_is_marked=1
+} &>/dev/null
 
 __dpty_mark_prompt() {
     local status=$1 input=typed
@@ -146,15 +163,22 @@ __dpty_ours='{ __dpty_prompt && :; __dpty_arrange; } &>/dev/null' __dpty_first=
 __dpty_head='__dpty_unused() { :;' __dpty_tail=$'\n: dpty; }'
 
 __dpty_arrange() {
-    [[ ${PROMPT_COMMAND[0]-} != "$__dpty_first" || ${PROMPT_COMMAND[1]-} != "$__dpty_ours" ]] || return 0
-    local hook previous= theirs=()
+    local hook previous= theirs=() is_joined=
+    __dpty_join_preexec && is_joined=1
+    [[ $is_joined || ${PROMPT_COMMAND[0]-} != "$__dpty_first" || ${PROMPT_COMMAND[1]-} != "$__dpty_ours" ]] || return 0
     for hook in "${PROMPT_COMMAND[@]}"; do
         if [[ $hook && $hook != "$__dpty_ours" && $previous != "$__dpty_ours" && $hook != "$__dpty_note" ]]; then
             hook=${hook//"$__dpty_head"} hook=${hook//";$__dpty_tail"} theirs+=("${hook//"$__dpty_tail"}")
         fi
-        previous=$hook
+        [[ -z $__dpty_first ]] || previous=$hook  # or there is no copy
     done
     hook=${theirs[0]:-'{ :; } &>/dev/null'} theirs[0]=$hook
+    if [[ $is_joined ]]; then
+        local last=()
+        [[ ${theirs[-1]} != __bp_interactive_mode ]] || { last=("${theirs[-1]}"); builtin unset 'theirs[-1]'; }
+        __dpty_first= PROMPT_COMMAND=("$hook" "$__dpty_ours" "${theirs[@]:1}" "$__dpty_note" "${last[@]}")
+        return
+    fi
     [[ $hook != *[[:alnum:]_] ]] || hook+=';'  # direnv looks for its own between semicolons
     __dpty_first=$__dpty_head$hook$__dpty_tail
     PROMPT_COMMAND=("$__dpty_first" "$__dpty_ours" "${theirs[@]}" "$__dpty_note")
@@ -166,6 +190,7 @@ __dpty_hook() {
     else
         PROMPT_COMMAND=$'{ __dpty_prompt "$_" && : "$_"; } &>/dev/null\n'${PROMPT_COMMAND-}$'\n'$__dpty_note
         builtin export -n PROMPT_COMMAND
+        __dpty_join_preexec || :
     fi
 }
 
