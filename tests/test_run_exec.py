@@ -11,7 +11,7 @@ OMZ = 'omz() { [[ -o login ]] && exec -l "${ZSH_ARGZERO#-}" || exec "$ZSH_ARGZER
 STATE = {
     "bash": "{ shopt; set -o; env; stty -a; trap -p DEBUG; type -t exec; echo $0 $- $HISTFILE $MAILCHECK $READ; }",
     "zsh": "{ setopt; env; stty -a; whence -w exec; echo $0 $- $ZDOTDIR $READ }",
-    "fish": "begin; env; stty -a; status is-login; echo $status; history; end",
+    "fish": "begin; env; stty -a; status is-login; echo $status; grep -c cmd:.exec $__fish_user_data_dir/fish_history; end",
 }
 
 

@@ -41,7 +41,7 @@ def test_the_shell_starts_as_it_would_without(dpty, name, options, env):
     dpty.env |= env | {"DPTY_HOME": f"{dpty.root}/it's $a `b`"}
     for folder in (dpty.home, dpty.project):
         for file in (".bash_profile", ".profile", ".zshenv", ".zprofile", ".zshrc", ".zlogin"):
-            (folder / file).write_text(f"READ=${{READ-}}:{folder.name}/{file}; typeset TOP=level\n")
+            (folder / file).write_text(f"READ=${{READ-}}:{folder.name}/{file}; typeset TOP=level; PS1='ready$ '\n")
     seen = []
     for is_on in ("false", "true"):
         dpty.configure(f"shell_integration = {is_on}")
