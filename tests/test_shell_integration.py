@@ -13,7 +13,7 @@ from tests.support.driver import until
 from tests.support.shells import ADD_ONS, KITTY, PROGRAMS, Shell, need
 
 STATE = {
-    "bash": "{ shopt; set -o; env; alias; trap; echo $0 $- $HISTFILE $HISTSIZE $MAILCHECK $PS1 $READ; declare -p TOP; }",
+    "bash": "{ shopt; set -o; env; alias; trap | sed /__dpty/d; echo $0 $- $HISTFILE $HISTSIZE $MAILCHECK $PS1 $READ; declare -p TOP; }",
     "zsh": "{ setopt; env; alias; trap; echo $0 $- $HISTFILE $ZDOTDIR $PS1 $READ; typeset -p TOP }",
     "fish": "begin; env; echo $READ; status is-login; echo $status $fish_history; end",
 }
@@ -41,7 +41,7 @@ def test_the_shell_starts_as_it_would_without(dpty, name, options, env):
     dpty.env |= env | {"DPTY_HOME": f"{dpty.root}/it's $a `b`"}
     for folder in (dpty.home, dpty.project):
         for file in (".bash_profile", ".profile", ".zshenv", ".zprofile", ".zshrc", ".zlogin"):
-            (folder / file).write_text(f"READ=${{READ-}}:{folder.name}/{file}; typeset TOP=level\n")
+            (folder / file).write_text(f"READ=${{READ-}}:{folder.name}/{file}; typeset TOP=level; PS1='ready$ '\n")
     seen = []
     for is_on in ("false", "true"):
         dpty.configure(f"shell_integration = {is_on}")
@@ -86,6 +86,39 @@ def test_a_command_sees_what_the_last_one_left(dpty, name):
         seen.append(log.read_text())
     assert seen[0] == seen[1] == seen[2]
     assert seen[0].startswith("1 1") and "\n4 3" in seen[0]
+
+
+# What newer versions of bash-preexec do to PROMPT_COMMAND at every prompt, unless theirs are its first and last lines.
+PREEXEC = r"""
+__bp_install_prompt_command() {
+    local IFS=$'\n' at
+    [[ ${PROMPT_COMMAND[*]} != $'__bp_precmd\n'*$'\n__bp_interactive_mode' ]] || return 0
+    for at in "${!PROMPT_COMMAND[@]}"; do
+        PROMPT_COMMAND[at]=$(sed -E 's/__bp_(precmd|interactive_mode)/:/; s/;:$//; /^:$/d' <<< "${PROMPT_COMMAND[at]}")
+    done
+    PROMPT_COMMAND=$'__bp_precmd\n'$PROMPT_COMMAND
+    if ((BASH_VERSINFO > 4)); then PROMPT_COMMAND+=(__bp_interactive_mode); else PROMPT_COMMAND+=$'\n__bp_interactive_mode'; fi
+}
+__bp_precmd() {
+    local status=$? each
+    __bp_install_prompt_command
+    for each in "${precmd_functions[@]}"; do (exit $status); $each; done
+}
+__bp_interactive_mode() { :; }
+theirs() { echo "precmd $?"; }
+precmd_functions=(theirs) PROMPT_COMMAND='echo plain'
+__bp_install_prompt_command
+"""
+
+
+@pytest.mark.parametrize("name", ["bash", "bash4"])
+def test_an_add_on_that_keeps_its_hook_first_is_not_fought(dpty, name):
+    shell = Shell(dpty, name, PREEXEC)
+    for _ in range(4):
+        assert shell.run("echo mine; false", status=1) == "mine\n"
+        until(lambda: shell.screen().endswith("\nmine\nprecmd 1\nplain\nready$\n"), describe=shell.screen)
+    shell.run("PROMPT_COMMAND='echo new'")
+    assert shell.run("echo mine") == "mine\n"
 
 
 def test_zsh_keeps_the_last_argument_and_its_users_jobs(dpty):
@@ -169,7 +202,7 @@ def test_zsh_hooks_are_no_part_of_the_output(dpty):
     assert len(shell.history()) == 4
 
 
-@pytest.mark.parametrize(("name", "hooks"), [("fish", "z"), ("fish4", "zay")])
+@pytest.mark.parametrize(("name", "hooks"), [("fish", "zay"), ("fish", "zaybxcwdveuftgshri"), ("fish4", "zay")])
 def test_fish_hooks_are_no_part_of_the_output(dpty, name, hooks):
     hook = "set v {0}; function {0} -V v -e fish_postexec; echo $v $status $pipestatus $argv; end"
     shell = Shell(dpty, name, "\n".join(map(hook.format, hooks)))

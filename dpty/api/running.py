@@ -60,11 +60,11 @@ def run(
         duration_ms=round(outcome.seconds * 1000),
         output=None if on_output else b"".join(pieces).decode(errors="replace"),
         dropped=outcome.dropped,
-        takeover=outcome.has_changed_keepers and _has_had_takeover(files, began),
+        takeover=outcome.has_changed_keepers and has_had_takeover(files, began),
     )
 
 
-def _has_had_takeover(files: state.SessionFiles, since: str) -> bool:
+def has_had_takeover(files: state.SessionFiles, since: str) -> bool:
     """A reload changes keepers too, and loses nothing."""
     from dpty.api import happenings
 
@@ -139,7 +139,7 @@ class Outcome:
             self._failure = (
                 TimedOut(f"the command has not ended after {self._deadline.seconds:g} s, and runs on; see dpty screen")
                 if self._is_taken
-                else Conflict("the shell did not take the line, so nothing was run; see dpty screen")
+                else Conflict("the shell did not take the line, so nothing was run; if a search is open, end it")
             )
         except Conflict as error:
             self._failure = error
