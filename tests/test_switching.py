@@ -1,7 +1,9 @@
 """Moving one terminal from session to session."""
 
+import os
 import re
 import shlex
+import signal
 import sys
 
 import pytest
@@ -300,3 +302,55 @@ def test_switching_among_real_programs_gives_each_ones_screen_and_modes(dpty, xt
         terminal.see("dpty>")
         hop(dpty, terminal, name, name)
         assert_shows_screen(dpty, xterm, sessions[name], terminal)
+
+
+# It stops where it would send its request, or read the reply, until there is a file `go`.
+HALTING_SWITCH = """
+import os, sys, time, dpty
+from dpty.api.connection import Connection, Gone
+ask = Connection.ask
+def halting(self, request):
+    Connection.ask = ask
+    if sys.argv[1] == "answered":
+        ask(self, request)
+    open("halted", "w").close()
+    while not os.path.exists("go"): time.sleep(0.01)
+    if sys.argv[1] == "answered":
+        raise Gone("as if the keeper had died just before its reply")
+    return ask(self, request)
+Connection.ask = halting
+dpty.Client().switch("api")
+"""
+
+
+@pytest.mark.parametrize("stage", ["unsent", "answered"])
+def test_a_switch_outlives_its_keeper_and_moves_only_its_own_terminal(dpty, stage):
+    web, api = shells(dpty, "web", "api")
+    (dpty.project / "switch.py").write_text(HALTING_SWITCH)
+    other, terminal = dpty.attach(web, "--share"), dpty.attach(web, "--share")
+    terminal.type(f"{sys.executable} switch.py {stage}; echo status$?\r")
+    until(lambda: terminal.read() and (dpty.project / "halted").exists())
+    dpty.replace_keeper(web)
+    other.type("#")
+    dpty.wait(web, "--screen", "(?m)^#")
+    (dpty.project / "go").touch()
+    assert other.expect(r"status(\d)")[1] == b"0"
+    arrive(dpty, terminal, api)
+    other.detach()
+    assert b"detached from web" in other.received
+
+
+@pytest.mark.parametrize("verb", ["switch", "attach"])
+@pytest.mark.parametrize("takeover", ["dpty reload web", "kill -9 {keeper_pid}"], ids=["reload", "kill"])
+def test_a_switch_that_reaches_a_new_keeper_before_its_terminal_does_moves_it(dpty, takeover, verb):
+    web, api = shells(dpty, "web", "api")
+    terminal = dpty.attach(web)
+    line = f"kill -STOP {terminal.pid}; {takeover.format(**dpty.info(web))}; dpty {verb} api; echo status$?"
+    terminal.type(f"{line}\r")
+    try:
+        dpty.wait(web, "--screen", r"status\d")
+    finally:
+        os.kill(terminal.pid, signal.SIGCONT)
+    assert "status0" in dpty("screen", web)
+    arrive(dpty, terminal, api)
+    assert attached(dpty) == {"api"}

@@ -7,8 +7,9 @@ nobody is typing at, so it says only where to look.
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 
-from dpty.api.connection import connect_to_running
+from dpty.api.connection import Gone, connect_to_running
 from dpty.errors import Conflict, NotFound, StorageError
 from dpty.messages import Switch
 from dpty.store import config, state
@@ -16,6 +17,7 @@ from dpty.system import terminal
 from dpty.system.processes import Process
 
 BACK = "-"
+_ATTEMPTS = 5
 _ALIVE = ("running", "lost", "hibernating")
 
 
@@ -87,5 +89,12 @@ def move(here: state.SessionFiles, request: Switch) -> None:
         if status.state not in _ALIVE and not request.is_new:
             raise Conflict(f"{name} is not running ({status.state}); start it again with dpty resume {name}")
         refuse_loop(files, here.id, here.status().tty)
+    for _ in range(_ATTEMPTS - 1):
+        with suppress(Gone):  # the next keeper knows whether the last one had taken it up
+            return _ask(here, request)
+    return _ask(here, request)
+
+
+def _ask(here: state.SessionFiles, request: Switch) -> None:
     with connect_to_running(here) as connection:
         connection.ask(request)

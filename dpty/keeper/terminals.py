@@ -32,6 +32,7 @@ _AWAIT_TERMINAL_SECONDS = 2.0
 _REDRAW_SECONDS = 0.05
 _ALERT_RETRY_SECONDS = 0.05
 _COMMAND_SECONDS = 5.0  # the longest that a typed command takes to reach us
+_TAKEOVER_SECONDS = 30.0  # the longest that a terminal or a command takes to find a new keeper
 
 
 class Terminals:
@@ -51,6 +52,10 @@ class Terminals:
         self._entered: tuple[Viewer | None, float] = (None, relay.entered_at)  # an earlier driver's last Enter
         self._was_current: dict[str, bool] = recalled.get("terminals", {})  # for each of the last keeper's
         self._replaced_by: str | None = None  # what has replaced those, if they have yet to come back
+        # A terminal is known from one keeper to the next by its client's pid.
+        self._was_to_move: int | None = recalled.get("to_move", recalled.get("driver"))
+        self._began_at = time.monotonic()
+        self._move: dict[str, Any] | None = recalled.get("move")  # the last switch, which may have been cut short
         self._ready_picture = ReadyPicture(loop, display)
         self._held: set[Viewer] = set()  # those whose descriptors we have
         self._unseen: tuple[int, bytes | None] = (-1, None)  # by the last keeper's terminal, and where that ends
@@ -60,7 +65,8 @@ class Terminals:
 
     def memo(self) -> dict[str, Any]:
         terminals = {viewer.name: viewer.is_current for viewer in self._viewers()}
-        return {"is_faithful": self._display.is_faithful, "terminals": terminals}
+        moving = {"to_move": self._to_move(), "move": self._move}
+        return {"is_faithful": self._display.is_faithful, "terminals": terminals, **moving}
 
     async def recover(self, found: Inheritance) -> None:
         def mark_places(screen: Screen) -> None:
@@ -99,8 +105,11 @@ class Terminals:
         relay.add(viewer)  # first, so that whatever fails now, its descriptor is released
         self._held.add(viewer)
         viewer.released.then(lambda: self._on_released(viewer))
+        if self._move and self._move["pid"] == peer.pid and not request.returning:
+            self._move = None
         if not (request.read_only or request.share or request.returning or request.rejoins):
             self._replaced_by = (request.tty or "a terminal") + (f" from {request.origin}" if request.origin else "")
+            self._was_to_move = None
             relay.replace_driver(self._replaced_by)
         was_driver = request.returning and peer.pid == self._recalled.get("driver")
         is_back = was_driver or (request.returning and viewer.name in self._was_current)
@@ -132,19 +141,40 @@ class Terminals:
         if leads:
             self._be_like(known)
         self._on_change()
+        self._carry_out_move()
         if not display.is_faithful:
             await self.ask_to_redraw()
 
     def switch(self, request: messages.Switch) -> None:
-        """Moves the terminal that ended the command with Enter, even if another has typed since."""
+        """Once this returns, the terminal moves, under this keeper or a later one."""
+        asked = {"switch": vars(request), "submitted_at": self._relay.submitted_at}
+        last = self._recalled.get("move")
+        if last and last is self._move and asked.items() <= last.items() and _is_recent(last["at"]):
+            return  # its sender did not hear the last keeper's reply
+        viewer = self._attached(pid := self._to_move())
+        if not (viewer or (pid and pid == self._was_to_move)):
+            raise Conflict("no terminal is attached to this session, so there is none to move; use dpty attach")
+        if viewer and not viewer.request.terminal:
+            raise Conflict("this terminal was attached by an older dpty, which cannot switch; detach, and attach again")
+        self._move = asked | {"pid": pid, "at": time.monotonic()}
+        self._on_change()
+        self._carry_out_move()
+
+    def _to_move(self) -> int | None:
+        """The terminal that ended the command with Enter, even if another has typed since."""
         viewer, entered_at = self._entered
+        if self._was_to_move and self._relay.entered_at < self._began_at and _is_recent(self._began_at):
+            return self._was_to_move
         if entered_at != self._relay.entered_at or time.monotonic() > entered_at + _COMMAND_SECONDS:
             viewer = self._driver
-        if not viewer or viewer not in self._relay.attached:
-            raise Conflict("no terminal is attached to this session, so there is none to move; use dpty attach")
-        if not viewer.request.terminal:
-            raise Conflict("this terminal was attached by an older dpty, which cannot switch; detach, and attach again")
-        self._relay.remove(viewer, "switched", messages.Farewell(end="switched", switch=vars(request)))
+        return viewer.peer.pid if viewer else None
+
+    def _attached(self, pid: int | None) -> Viewer | None:
+        return next((each for each in self._viewers() if each.peer.pid == pid and each in self._relay.attached), None)
+
+    def _carry_out_move(self) -> None:
+        if self._move and (viewer := self._attached(self._move["pid"])) and viewer.request.terminal:
+            self._relay.remove(viewer, "switched", messages.Farewell(end="switched", switch=self._move["switch"]))
 
     def alert(self, peer: Peer, data: bytes) -> None:
         async def show(viewer: Viewer) -> None:
@@ -207,6 +237,8 @@ class Terminals:
 
     def _on_released(self, viewer: Viewer) -> None:
         self._held.discard(viewer)
+        if viewer.peer.pid == self._was_to_move:
+            self._was_to_move = None
         if viewer.request.terminal and all(other.name != viewer.name for other in self._viewers()):
             self._ready_picture.expect(viewer.name)
 
@@ -256,6 +288,10 @@ class Terminals:
             self._tell_program(display.ask(lambda screen: replies.on_new_colours(screen.terminal, found), b""))
         if await correction is None:
             await self.ask_to_redraw()
+
+
+def _is_recent(at: float) -> bool:
+    return time.monotonic() < at + _TAKEOVER_SECONDS
 
 
 def _traits_in(request: messages.Attach) -> traits.Traits | None:
