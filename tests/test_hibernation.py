@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from functools import partial
 
 import pytest
 
@@ -170,6 +171,21 @@ def test_a_claude_stays_for_its_scheduled_work_even_from_a_cleared_conversation(
         assert "scheduled task" in refusal(dpty, session)
         call(dpty, session, "CronDelete", id=task)
     assert refusal(dpty, session) == ""
+
+
+def test_a_claude_stays_for_what_its_subagents_have_scheduled(dpty, sandbox):
+    def by_subagent(tool, **arguments):
+        (dpty.home / "inner").write_text(json.dumps([tool, arguments]))
+        call(dpty, session, "Agent", description="test", prompt="call:inner", subagent_type="general-purpose")
+
+    dpty.env["CLAUDE_CODE_DISABLE_BACKGROUND_TASKS"] = "1"  # one in the background has no such tools
+    session = dpty.new("claude", "--permission-mode", "manual", "--allowedTools=Agent,CronCreate,CronDelete")
+    itself = partial(call, dpty, session)
+    for create, delete in ((by_subagent, itself), (itself, by_subagent)):
+        create("CronCreate", cron="0 0 1 1 *", prompt="later", recurring=True, durable=False)
+        assert "scheduled task" in refusal(dpty, session)
+        delete("CronDelete", id=re.findall(r"recurring job (\w+)", "".join(sandbox.requests()))[-1])
+        assert refusal(dpty, session) == ""
 
 
 def test_a_grok_stays_for_its_scheduled_work(dpty, sandbox):

@@ -128,7 +128,10 @@ class Claude(Agent):
         # A durable task is the project's, and runs only while some claude is open there.
         durable = read_json(os.path.join(state.get("cwd", context.cwd), ".claude", "scheduled_tasks.json"))
         paths = files_in_use(self, self.transcripts[0], processes[0], conversations, context)
-        results = (entry.get("toolUseResult") for path in paths[::-1] for entry in matching_records(path, _SCHEDULING))
+        # A subagent's tasks outlive it, and one agent may delete another's.
+        records = (each for path in paths[::-1] for each in (path, *_subagent_records(path)))
+        entries = [entry for path in records for entry in matching_records(path, _SCHEDULING)]
+        results = (entry.get("toolUseResult") for entry in sorted(entries, key=lambda each: each.get("timestamp", "")))
         is_scheduled = (durable or {}).get("tasks") or has_timer(results, time.time())
         return "a scheduled task" if is_scheduled else None
 
@@ -178,6 +181,11 @@ class Claude(Agent):
     def hook_answer(self, allow: bool, why: str) -> str:
         decision = {"behavior": "allow"} if allow else {"behavior": "deny", "message": why}
         return json.dumps({"hookSpecificOutput": {"hookEventName": "PermissionRequest", "decision": decision}})
+
+
+def _subagent_records(transcript: str) -> list[str]:
+    found = os.walk(os.path.join(transcript.removesuffix(".jsonl"), "subagents"))
+    return [os.path.join(folder, name) for folder, _, names in found for name in names if name.endswith(".jsonl")]
 
 
 def has_timer(results: Iterable[Any], now: float) -> bool:
