@@ -122,9 +122,9 @@ def messages(files: SessionFiles) -> Iterator[Message]:
         for step in transcript.read():
             if step.kind is Kind.DAMAGE:
                 damage = damage or step
-            elif step.kind in _ROLES and step.text:
+            elif step.text and (role := _ROLES.get(step.kind)):
                 is_blank = False
-                yield Message(role=_ROLES[step.kind], time=timestamp(step.time), text=_whole(step.text))
+                yield Message(role=role, time=timestamp(step.time), text=_whole(step.text))
     if damage or (is_blank and conversation.has_messages):
         raise conversation.damaged(transcript, damage)
 
@@ -152,4 +152,4 @@ def last_reply(files: SessionFiles) -> Reply:
 
 def _whole(text: str) -> str:
     """JSON can hold half of a character, which nothing can print."""
-    return text.encode(errors="replace").decode()
+    return text if text.isascii() else text.encode(errors="replace").decode()

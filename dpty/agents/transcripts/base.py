@@ -12,6 +12,7 @@ from dpty.agents.transcripts.turns import Kind, Step
 
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 _FIRST_REACH, _LANDMARK_BYTES = 64 * 1024, 64
+_parse = json.JSONDecoder().decode  # `loads` would work out the encoding of every line
 
 
 class Rewritten(Exception):
@@ -79,7 +80,7 @@ class LineTranscript(Transcript):
                 if not line.endswith(b"\n"):
                     break  # it is being written
                 try:
-                    found = [*self.steps(json.loads(line))] if line.strip() else []
+                    found = [] if line.isspace() else [*self.steps(_parse(line.decode(errors="surrogatepass")))]
                 except MALFORMED:
                     found = [Step(kind=Kind.DAMAGE, time=facts.st_mtime, text=f"the line at byte {self._place}")]
                 self._place, self._landmark = self._place + len(line), line[-_LANDMARK_BYTES:]
