@@ -148,8 +148,8 @@ class Terminals:
     def switch(self, request: messages.Switch) -> None:
         """Once this returns, the terminal moves, under this keeper or a later one."""
         asked = {"switch": vars(request), "submitted_at": self._relay.submitted_at}
-        last = self._recalled.get("move")
-        if last and last is self._move and asked.items() <= last.items() and _is_recent(last["at"]):
+        last = self._move if self._move is self._recalled.get("move") else None
+        if last and asked.items() <= last.items() and _is_recent(last["at"]):
             return  # its sender did not hear the last keeper's reply
         viewer = self._attached(pid := self._to_move())
         if not (viewer or (pid and pid == self._was_to_move)):
