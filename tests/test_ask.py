@@ -96,6 +96,50 @@ def test_nothing_is_typed_at_an_agent_that_is_slow_to_start_again(dpty):
     assert dpty("ask", session, "two") == "heard:two\n"
 
 
+def slow_agent(dpty, start):
+    """It runs `start`, and then waits for a file `go`. Taking the terminal throws away what has been typed."""
+    script = install_agent(dpty)
+    slow = f"    {start}\n    while not Path('go').exists(): time.sleep(0.01)\n    tty.setraw(0)\n"
+    script.write_text(script.read_text().replace("    tty.setraw(0)\n", slow))
+    dpty.wait(session := dpty.new("claude"), r"\w")  # or the next one's script might replace this one's
+    return session
+
+
+def test_a_prompt_waits_for_an_agent_however_slowly_it_starts(dpty):
+    starts = ("print('Now using node v22')", "tty.setraw(0); print('unpacking')")
+    asked, sent = ([slow_agent(dpty, start) for start in starts] for _ in range(2))
+    sends = [dpty.start("send", session, "one") for session in sent]
+    assert "starting; nothing was typed" in dpty.error("ask", asked[0], "early", "--timeout", "1", status=124)
+    asks = [dpty.start("ask", session, "one") for session in asked]
+    assert all(b"until the agent has started" in ask.stderr.readline() for ask in asks)
+    dpty.replace_keeper(asked[0])
+    assert [send.poll() for send in sends] == [None, None]
+    (dpty.project / "go").touch()
+    assert [ask.communicate(timeout=60)[0] for ask in asks] == [b"heard:one\n"] * 2
+    until(lambda: all("heard:one" in dpty("transcript", session) for session in sent))
+
+
+def test_an_agent_that_started_under_an_earlier_keeper_is_ready(dpty, agent):
+    dpty.reach(agent, activity="idle")
+    dpty("reload")
+    assert dpty("ask", agent, "one", "--timeout", "30") == "heard:one\n"
+
+
+def test_a_wrappers_question_is_answered_by_send_and_never_by_ask(dpty):
+    session = slow_agent(dpty, "Path('account').write_text(input('Account? '))")
+    ask = dpty.start("ask", session, "one")
+    assert b"until the agent has started" in ask.stderr.readline()
+    dpty("send", session, "work")
+    (dpty.project / "go").touch()
+    assert (ask.communicate(timeout=60)[0], (dpty.project / "account").read_text()) == (b"heard:one\n", "work")
+
+
+def test_a_prompt_that_a_starting_agent_drops_is_not_lost_silently(dpty):
+    dpty.script("agy", r"stty raw -echo; printf '\033[?2004hloading'; exec cat > dropped")
+    assert "has not shown the text" in dpty.error("send", dpty.new("agy"), "one")
+    assert (dpty.project / "dropped").read_bytes() == b"\033[200~one\033[201~"
+
+
 def test_a_draft_that_has_been_erased_is_none(dpty, agent):
     dpty("send", agent, "--no-enter", "never mind")
     dpty("send", agent, "-k", "ctrl-u")

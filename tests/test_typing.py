@@ -1,13 +1,30 @@
-"""`send` to programs that are not reading, or that would take a tab for a key."""
+"""`send` to programs that are not reading, are still starting, or would take a tab for a key."""
 
 import shutil
 
 import pytest
 
+from dpty.agents import AGENTS
+from dpty.keeper.watch.sight import View
+from dpty.keeper.watch.typist import has_shown, has_started
 from tests.support.driver import BASH, until
 from tests.support.xterm import require
 
 DEAF = "stty -icanon -echo; echo up; sleep 600"
+
+
+@pytest.mark.parametrize("agent", [name for name, agent in AGENTS.items() if agent.tested_version])
+@pytest.mark.parametrize("view", [View(), View(accepts_paste=True), View(text="Package extraction took 11208ms")])
+def test_time_alone_does_not_make_a_known_agent_ready(agent, view):
+    assert not has_started(AGENTS[agent], view, "idle", age=3600, quiet_for=3600)
+
+
+@pytest.mark.parametrize(
+    ("after", "expected"),
+    [("> fix the\n  checkout", True), ("checkout, please", True), ("> [Pasted text]", True), ("Welcome\n>", False)],
+)
+def test_whether_an_agent_with_no_known_box_has_shown_a_text(after, expected):
+    assert has_shown(AGENTS["agy"], "fix the checkout, please", "loading", after) is expected
 
 
 def test_a_send_to_a_program_that_is_not_reading_times_out(dpty):

@@ -17,14 +17,14 @@ from dpty import agents, checks, limits
 from dpty.agents import hints
 from dpty.agents.transcripts import READERS, turns
 from dpty.agents.transcripts.turns import Kind, Step, Turn
-from dpty.api.connection import connect_to_running
+from dpty.api.connection import Connection, Gone, connect_to_running
 from dpty.api.conversation import Reply, not_an_agent
 from dpty.api.deadline import Deadline
 from dpty.api.feed import Feed
 from dpty.api.record_follower import RecordFollower
 from dpty.api.text import read_screen
 from dpty.errors import Conflict, Ended, Hibernating, InvalidInput, TimedOut
-from dpty.messages import Follow, Send
+from dpty.messages import Done, Follow, Send
 from dpty.store import asks, attention
 from dpty.store.record import Status
 from dpty.store.state import SessionFiles
@@ -35,6 +35,7 @@ _LULL_SECONDS = 1.0  # after which an idle agent that has not marked its end is 
 _SILENCE_SECONDS = 2.0  # after which an idle agent that has recorded no end is taken to have been interrupted
 _UPTAKE_SECONDS, _COMMAND_SECONDS = 15.0, 4.0  # for a prompt, or a slash command, to show in the record
 _ENTER_SECONDS, _FIRST_PROMPT_SECONDS = 3.0, 60.0
+_SLOW_START_SECONDS = 15.0  # after which the user is told what the wait is for
 _OPENING_LETTERS = 12
 _AT_WORK = ("working", "waiting")
 
@@ -97,6 +98,7 @@ class _Question:
         self._lock: int | None = None
         self._feed: Feed | None = None
         self._sent_at: float | None = None
+        self._start_took = 0.0  # an agent that was slow to start will be slow over its first prompt too
         self._before: Turn | None = None  # the last turn that is not ours
         self._told: set[str] = set()
 
@@ -111,6 +113,9 @@ class _Question:
         while (lock := asks.try_lock(self._files.folder)) is None:
             self._pause()
         self._lock = lock
+        began = time.time()
+        self._await_start()
+        self._start_took = time.time() - began
         self._follow()
         stirred_at = time.monotonic()
         while self._feed and not self._feed.farewell:
@@ -120,7 +125,9 @@ class _Question:
             status, activity = self._files.stored_status(), self._feed.activity
             if activity == "working" or status.requests or (activity is None and status.activity):
                 stirred_at = time.monotonic()  # the last means that it has just been sent something
-            elif self._record.awaits_first_prompt and time.time() - _agent_start(status) < _FIRST_PROMPT_SECONDS:
+            elif self._record.awaits_first_prompt and (
+                time.time() - _agent_start(status) < _FIRST_PROMPT_SECONDS + 2 * self._start_took
+            ):
                 if activity == "waiting":
                     return  # at a dialog, which `send` will name
             else:
@@ -128,6 +135,36 @@ class _Question:
                 if is_left_open or not self._is_under_way(self._before, status):
                     return
             self._pause()
+
+    def _await_start(self) -> None:
+        while True:
+            try:
+                with connect_to_running(self._files) as connection:
+                    if "send.alone" in connection.features:
+                        connection.send(Send(alone=True, enter=False))  # which types nothing
+                        self._await_answer(connection)
+                    return
+            except Gone:
+                continue
+            except Hibernating:
+                from dpty.api import lifecycle
+
+                if not lifecycle.resume(self._files, only_if_lost=True):
+                    time.sleep(_LOOK_SECONDS)  # it has yet to finish going to sleep
+            except Conflict:
+                return  # the prompt will meet it too, if it still holds
+
+    def _await_answer(self, connection: Connection) -> None:
+        left = self._deadline.left()
+        with suppress(TimeoutError):
+            connection.receive(Done, _SLOW_START_SECONDS if left is None else min(max(left, 1), _SLOW_START_SECONDS))
+            return
+        if self._on_waiting and self._deadline.left() != 0:
+            self._on_waiting(f"still waiting, until the agent has started; see dpty screen {self._name}")
+        try:
+            connection.receive(Done, self._deadline.left())
+        except TimeoutError:
+            raise self._timed_out("starting") from None
 
     def put(self, send: Callable[..., None]) -> None:
         if not self._record.has_agent:
@@ -164,7 +201,7 @@ class _Question:
                 if self._is_still_in_box():
                     submit(self._files, "", send)  # an agent that is short of CPU takes Enter for part of the paste
                     continue
-            if not turn and quiet_for > (_COMMAND_SECONDS if self._is_command else _UPTAKE_SECONDS):
+            if not turn and quiet_for > (_COMMAND_SECONDS if self._is_command else _UPTAKE_SECONDS + self._start_took):
                 self._explain_silence(status, damage)
             self._pause()
 
@@ -264,11 +301,11 @@ class _Question:
             for _ in self._feed.step(_LOOK_SECONDS):
                 pass
 
-    def _timed_out(self) -> TimedOut:
+    def _timed_out(self, state: str = "busy") -> TimedOut:
         what = f"; the turn goes on, and dpty transcript {self._name} --last will have its reply"
         return TimedOut(
             f"timed out after {self._timeout:g} s"
-            + (what if self._sent_at else " while the agent was busy; nothing was typed")
+            + (what if self._sent_at else f" while the agent was {state}; nothing was typed")
         )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import time
 
@@ -38,6 +39,8 @@ _CHECK_SECONDS, _KEY_SECONDS = 0.02, 0.03
 _UNKNOWN_AGENT_DELAY, _PROGRAM_DELAY = 0.6, 0.05
 _START_SECONDS, _QUIET_SECONDS, _UNSURE_SECONDS = 15.0, 1.0, 4.0
 _BLANK_SECONDS = 60.0  # on a busy machine an agent can take this long to draw anything
+_GIVE_UP_SECONDS = 180  # on one that never starts
+_SHOW_SECONDS, _SHOWN_LETTERS = 30.0, 12  # for its first text to appear
 _DIALOG_SECONDS = 1.0  # for one that has just been answered to leave the screen
 _EXPLAIN_SECONDS = _READ_SECONDS = 5.0
 _EDITOR_SECONDS = 1.0  # for a shell that is starting, or between commands, to reach its line editor
@@ -49,16 +52,50 @@ _INTERRUPTS = (b"\x03", b"\x1b[99;5u", b"\x1b[27;5;99~")  # Ctrl-C: plain, kitty
 def has_started(agent: Agent, view: View, activity: str | None, *, age: float, quiet_for: float) -> bool:
     """Whether to type yet. An agent that is still starting drops what is typed, or turns its Enter into a newline.
 
-    `age` counts from its start or its last dialog. `quiet_for` counts from its last output, and is 0 before its first.
+    `age` counts from its last sign of starting: its launch, a dialog, or a change of `stage`. `quiet_for` counts from
+    its last output, and is 0 before its first.
     """
-    is_listening = view.accepts_paste and (activity or not agent.title_signs)
-    if agent.says_idle_early and agent.input_box:
-        is_listening = is_listening and agent.input_text(view.text) is not None
-    says_so = is_listening and activity and not (activity == "idle" and agent.says_idle_early)
-    is_quiet = quiet_for > _QUIET_SECONDS if is_listening else quiet_for > _UNSURE_SECONDS and not agent.says_idle_early
+    _, accepts_paste, has_box = stage(agent, view)
+    if agent.input_box and not (has_box or (accepts_paste and view.text and quiet_for)):
+        return False  # however long it takes, since we know what it will look like
     if not (view.text and quiet_for):  # it has yet to draw: what is on the screen is older, and a dialog may follow
         return age > _BLANK_SECONDS
-    return age > _START_SECONDS or bool(says_so or is_quiet)
+    is_listening = accepts_paste and (activity or not agent.title_signs)
+    if agent.says_idle_early and agent.input_box:
+        is_listening = is_listening and has_box
+    is_quiet = quiet_for > _QUIET_SECONDS if is_listening else quiet_for > _UNSURE_SECONDS and not agent.says_idle_early
+    return age > _START_SECONDS or bool(is_quiet or (is_listening and says_so(agent, view, activity)))
+
+
+def stage(agent: Agent, view: View) -> tuple[bool, bool, bool]:
+    """How far it has got: whether it has drawn anything, takes a paste, and shows its input box."""
+    return bool(view.text), view.accepts_paste, agent.input_text(view.text) is not None
+
+
+def says_so(agent: Agent, view: View, activity: str | None) -> bool:
+    return bool(view.accepts_paste and activity and not (activity == "idle" and agent.says_idle_early))
+
+
+def has_shown(agent: Agent, text: str, before: str, after: str) -> bool:
+    """Whether the screen has taken up the text. A long one may show only one end, or a tag in its place."""
+    if (in_box := agent.input_text(before)) is not None:
+        return agent.input_text(after) != in_box
+    letters, old, new = (re.sub(r"\W", "", each).lower() for each in (text, before, after))
+    signs = (letters[:_SHOWN_LETTERS], letters[-_SHOWN_LETTERS:], "paste", "image")
+    return any(new.count(sign) > old.count(sign) for sign in signs) if letters else after != before
+
+
+def _is_being_read(tty: str) -> bool:
+    """Whether a process waits in `read`. Linux then refuses a second reader, even one that asks for nothing."""
+    try:
+        fd = os.open(tty, os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK)
+        try:
+            os.read(fd, 0)
+        finally:
+            os.close(fd)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
 
 
 class Reader(Frozen):
@@ -141,6 +178,8 @@ class Typist:
         self._watcher, self._activity, self._requests, self._draft = watcher, activity, requests, draft
         self._turns = Turns(loop)
         self.ready_since = -1.0  # the start of the agent that has been seen to be ready
+        self._stage: tuple[float, tuple[bool, ...]] = (-1.0, ())  # an agent's start, and how far it had got
+        self._staged_at = 0.0
         self._interrupts = 0
         self._has_pasted = False  # the last text was a paste
 
@@ -157,6 +196,9 @@ class Typist:
                 return
             await sleep(self._loop, _KEY_SECONDS)
         errand = Errand(peer=peer, interrupts=self._interrupts, is_alone=request.alone)
+        if request.alone and not (text or enter or names):
+            await self._await_start(errand)
+            return
         async with self._turns:
             await self._send(errand, text, enter, names)
 
@@ -192,11 +234,21 @@ class Typist:
                 await self._type(errand, words, True)
                 self._watcher.on_output()
 
+    async def _await_start(self, errand: Errand) -> None:
+        """For an `ask`, which has its own time limit, and whose prompt is no answer to a wrapper's question."""
+        while not (await self._is_ready(for_text=True, may_be_wrapper=False) or self._activity.signs.shows_dialog):
+            await self._pause(errand, 5 * _CHECK_SECONDS)
+
     async def _send(self, errand: Errand, text: bytes | None, enter: bool, names: tuple[str, ...]) -> None:
-        patience = time.monotonic() + _DIALOG_SECONDS
+        began = time.monotonic()
         while not await self._is_ready(for_text=text is not None):
-            if self._activity.signs.shows_dialog and time.monotonic() > patience:
+            if self._activity.signs.shows_dialog and time.monotonic() > began + _DIALOG_SECONDS:
                 break
+            if self._watcher.agent and time.monotonic() > began + _GIVE_UP_SECONDS:
+                raise Conflict(
+                    f"the agent has not started in {_GIVE_UP_SECONDS} seconds, so nothing was typed; "
+                    "see dpty screen, and attach or use send -k"
+                )
             await self._pause(errand, _CHECK_SECONDS)
         if errand.is_alone and (await self._has_draft(errand) if text else self._draft.is_shared):
             raise Conflict(hints.HALF_TYPED.format(self._ledger.files.id))
@@ -263,6 +315,7 @@ class Typist:
             is_at_prompt=self._is_at_prompt(),
         )
         data, enter_delay = keystrokes(closed(text) if enter and reader.agent else text, reader)
+        before, is_in_doubt = self._watcher.view.text, self._is_in_doubt()
         relay.note_input()
         relay.inlet.write(data)
         if not errand.is_alone:  # or a keeper that takes over now would think that the user had carried on
@@ -270,6 +323,8 @@ class Typist:
         self._draft.on_keys(data, is_alone=errand.is_alone)
         pressed_at = self._draft.pressed_at
         self._has_pasted = data.startswith(PASTE_START)
+        if is_in_doubt and text.strip() and (enter or len(text) > 1):  # a key by itself may be for a menu
+            await self._await_showing(errand, run, os.fsdecode(text), before)
         if not enter:
             return
         if enter_delay is not None:
@@ -302,6 +357,25 @@ class Typist:
             await self._pause(errand, 5 * _CHECK_SECONDS)
         return False
 
+    def _is_in_doubt(self) -> bool:
+        """Only its silence says that the agent has started."""
+        is_new = self._watcher.agent and self.ready_since != self._watcher.agent_started_at
+        return bool(is_new) and not (self._is_cooked() or self._activity.signs.shows_dialog)
+
+    async def _await_showing(self, errand: Errand, run: Run, text: str, before: str) -> None:
+        watcher, patience = self._watcher, time.monotonic() + _SHOW_SECONDS
+        while self._relay.run is run and (agent := watcher.agent):
+            if has_shown(agent, text, before, watcher.view.text):
+                self.ready_since = watcher.agent_started_at
+                return
+            if time.monotonic() > patience:
+                raise Conflict(
+                    "the agent has not shown the text, and may have dropped it while starting, "
+                    "so Enter was not pressed; see dpty screen"
+                )
+            await self._pause(errand, _CHECK_SECONDS)
+            await watcher.look()
+
     async def _await_reading(self, errand: Errand, run: Run) -> None:
         relay, progress = self._relay, Progress()
         while relay.run is run and (left := relay.inlet.size + streams.unread_input(run.ends.theirs[0])):
@@ -325,20 +399,26 @@ class Typist:
     def _is_asking(self) -> bool:
         return bool(self._requests.open) or self._activity.now == "asking"
 
-    async def _is_ready(self, *, for_text: bool) -> bool:
+    async def _is_ready(self, *, for_text: bool, may_be_wrapper: bool = True) -> bool:
         watcher = self._watcher
         await watcher.look()
         self._life.require_running(self._ledger.record.name)
         signs, started_at, now = self._activity.signs, watcher.agent_started_at, time.monotonic()
-        if not self._relay.run or (for_text and signs.shows_dialog):
+        if not (run := self._relay.run) or (for_text and signs.shows_dialog):
             return False  # between restarts, or at a dialog that may be about to go
-        if not for_text or not watcher.agent:
+        if not (for_text and (agent := watcher.agent)) or self.ready_since == started_at:
             return True
-        age = now - max(started_at, signs.dialog_until)
+        view, activity = watcher.view, self._activity.now
+        if (reached := (started_at, stage(agent, view))) != self._stage:
+            self._stage, self._staged_at = reached, watcher.output_at
+        is_sure = says_so(agent, view, activity)
+        if self._is_cooked() and not is_sure:  # an agent throws away the lines that wait as it takes the terminal
+            return may_be_wrapper and _is_being_read(run.ends.tty or "")
+        age = now - max(started_at, signs.dialog_until, self._staged_at)
         quiet_for = now - watcher.output_at if watcher.output_at > started_at else 0
-        if has_started(watcher.agent, watcher.view, self._activity.now, age=age, quiet_for=quiet_for):
+        if (is_ready := has_started(agent, view, activity, age=age, quiet_for=quiet_for)) and is_sure:
             self.ready_since = started_at
-        return self.ready_since == started_at
+        return is_ready
 
     def _refuse_if_asking(self, outcome: str, *, enter: bool) -> None:
         if self._is_asking():

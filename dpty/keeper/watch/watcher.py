@@ -98,6 +98,7 @@ class Watcher:
         """What another keeper needs to carry on watching this run, as plain JSON."""
         return {
             "agent_started_at": self.agent_started_at,
+            "has_drawn": self.output_at > self.agent_started_at,
             "seen": [self._seen.conversation, self._seen.activity, self._seen.since],
             "is_frozen": self._is_frozen,
             "shell": self._shell.memo() if self._shell else None,
@@ -114,6 +115,8 @@ class Watcher:
         conversation, activity, since = memo.get("seen", (None, None, None))
         self._seen = Observation(conversation=conversation, activity=activity, since=since)
         self.agent_started_at = memo.get("agent_started_at", self.agent_started_at)
+        if memo.get("has_drawn", True):  # or an idle agent would seem to be still starting
+            self.output_at = time.monotonic()
         self._is_new_job, self._is_frozen = False, memo.get("is_frozen", False)
         if self._is_frozen:
             self._run = None
