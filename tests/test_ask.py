@@ -125,6 +125,16 @@ def test_an_agent_that_started_under_an_earlier_keeper_is_ready(dpty, agent):
     assert dpty("ask", agent, "one", "--timeout", "30") == "heard:one\n"
 
 
+@pytest.mark.parametrize("is_typed", [False, True])
+def test_an_ask_waits_for_a_script_to_reach_its_agent(dpty, is_typed):
+    install_agent(dpty)
+    dpty.script("work", "sleep 2; claude --session-id 11111111-1111-4111-a111-111111111111")
+    session = dpty.shell() if is_typed else dpty.new("work")
+    if is_typed:
+        dpty("send", session, "work")
+    assert dpty("ask", session, "one") == "heard:one\n"
+
+
 def test_a_wrappers_question_is_answered_by_send_and_never_by_ask(dpty):
     session = slow_agent(dpty, "Path('account').write_text(input('Account? '))")
     ask = dpty.start("ask", session, "one")

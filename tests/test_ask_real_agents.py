@@ -142,3 +142,14 @@ def test_an_ask_waits_for_the_turn_before_it_and_ends_with_a_kill(dpty, sandbox,
     assert (status, out, "ended before" in error) == (125, "", True), error
     dpty.reach(session, restarts=1, activity="idle", attention="interrupted")
     assert dpty("ask", session, "say:again") == "heard:again\n"
+
+
+def test_a_claudes_reply_includes_what_it_says_once_its_background_subagent_has_reported(dpty, sandbox):
+    session = dpty.new("claude", "--permission-mode", "manual", "--allowedTools=Agent")
+    arguments = {"description": "test", "prompt": "hold:inner", "subagent_type": "general-purpose"}
+    (dpty.home / "call").write_text(json.dumps(["Agent", arguments]))
+    ask = dpty.start("ask", session, "call:call")
+    dpty.wait(session, "--screen", "Waiting for 1 background agent")
+    dpty.run("wait", session, "--timeout", "2", status=124)
+    sandbox.release()
+    assert finish(ask) == (0, "heard:result\n\nheard:result\n", "")

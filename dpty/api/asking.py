@@ -14,7 +14,7 @@ from contextlib import closing, suppress
 from itertools import takewhile
 
 from dpty import agents, checks, limits
-from dpty.agents import hints
+from dpty.agents import hints, launchers
 from dpty.agents.transcripts import READERS, turns
 from dpty.agents.transcripts.turns import Kind, Step, Turn
 from dpty.api.connection import Connection, Gone, connect_to_running
@@ -36,6 +36,7 @@ _SILENCE_SECONDS = 2.0  # after which an idle agent that has recorded no end is 
 _UPTAKE_SECONDS, _COMMAND_SECONDS = 15.0, 4.0  # for a prompt, or a slash command, to show in the record
 _ENTER_SECONDS, _FIRST_PROMPT_SECONDS = 3.0, 60.0
 _SLOW_START_SECONDS = 15.0  # after which the user is told what the wait is for
+_LAUNCH_SECONDS = 15.0  # for a wrapper to reach its agent
 _OPENING_LETTERS = 12
 _AT_WORK = ("working", "waiting")
 
@@ -49,20 +50,40 @@ def ask(
 ) -> Reply:
     if not checks.check_storable("the prompt", text).strip():
         raise InvalidInput("the prompt is empty; give some text")
-    record = files.record()
-    kind = record.kind if record.typed_away else record.typed_kind or record.kind
-    if record.pipe:
+    deadline = Deadline(None if timeout is None else checks.check_seconds(timeout))
+    if files.record().pipe:
         raise Conflict(f"session {files.reference()} speaks a protocol on pipes; use dpty send and dpty logs")
+    while (kind := _kind(files)) in ("shell", "process") and deadline.left() != 0 and _may_launch_agent(files):
+        time.sleep(5 * _LOOK_SECONDS)
     if kind not in READERS:
         raise not_an_agent(files, kind)
     if files.status().pid in _callers():
         raise Conflict(f"an agent cannot ask its own session, {files.reference()}; start another with dpty new")
-    with closing(_Question(files, text, timeout, on_waiting)) as question:
+    with closing(_Question(files, text, deadline, on_waiting)) as question:
         question.await_turn()
         question.put(send)
         reply = question.await_reply(send)
         attention.mark_seen(files)
         return reply
+
+
+def _kind(files: SessionFiles) -> str:
+    record = files.record()
+    return record.kind if record.typed_away else record.typed_kind or record.kind
+
+
+def _may_launch_agent(files: SessionFiles) -> bool:
+    """A wrapper, or a shell with a line typed ahead, has only just been started."""
+    status = files.status()
+    if status.state != "running" or not status.pid or status.pid in _callers():
+        return False
+    leader = Process(Process(status.pid).foreground())
+    if leader.pid == status.pid and files.record().kind == "shell":
+        may_launch = status.has_had_input and status.activity != "idle"
+    else:
+        argv = leader.argv()  # empty in the middle of an exec
+        may_launch = not argv or launchers.only_launches(argv) or agents.identify(argv) is not None
+    return may_launch and time.time() < (leader.started_at() or 0) + _LAUNCH_SECONDS
 
 
 def submit(files: SessionFiles, text: str, send: Callable[..., None]) -> None:
@@ -89,11 +110,10 @@ def _in_box(files: SessionFiles) -> str:
 
 class _Question:
     def __init__(
-        self, files: SessionFiles, text: str, timeout: float | None, on_waiting: Callable[[str], None] | None
+        self, files: SessionFiles, text: str, deadline: Deadline, on_waiting: Callable[[str], None] | None
     ) -> None:
-        self._files, self._text, self._timeout, self._on_waiting = files, text, timeout, on_waiting
+        self._files, self._text, self._deadline, self._on_waiting = files, text, deadline, on_waiting
         self._name = files.reference()
-        self._deadline = Deadline(None if timeout is None else checks.check_seconds(timeout))
         self._record = RecordFollower(files)
         self._lock: int | None = None
         self._feed: Feed | None = None
@@ -304,7 +324,7 @@ class _Question:
     def _timed_out(self, state: str = "busy") -> TimedOut:
         what = f"; the turn goes on, and dpty transcript {self._name} --last will have its reply"
         return TimedOut(
-            f"timed out after {self._timeout:g} s"
+            f"timed out after {self._deadline.seconds:g} s"
             + (what if self._sent_at else f" while the agent was {state}; nothing was typed")
         )
 

@@ -26,7 +26,9 @@ class ClaudeTranscript(LineTranscript):
         elif kind == "assistant":
             yield from _from_model(record, time)
         elif record.get("subtype") == "turn_duration":
-            yield Step(kind=Kind.END, time=time)
+            # The model goes on when its subagents report, and its answer comes only then.
+            if not record.get("pendingBackgroundAgentCount"):
+                yield Step(kind=Kind.END, time=time)
         elif (attached := record.get("attachment", {})).get("commandMode") == "prompt":
             yield Step(kind=Kind.STEER, time=time, text=re.sub(_PASTE, "", text_in(attached["prompt"])))
 

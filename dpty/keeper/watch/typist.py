@@ -56,7 +56,7 @@ def has_started(agent: Agent, view: View, activity: str | None, *, age: float, q
     its last output, and is 0 before its first.
     """
     _, accepts_paste, has_box = stage(agent, view)
-    if agent.input_box and not (has_box or (accepts_paste and view.text and quiet_for)):
+    if agent.input_box and not (has_box or (accepts_paste and view.text)):
         return False  # however long it takes, since we know what it will look like
     if not (view.text and quiet_for):  # it has yet to draw: what is on the screen is older, and a dialog may follow
         return age > _BLANK_SECONDS

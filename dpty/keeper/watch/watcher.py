@@ -210,6 +210,8 @@ class Watcher:
         if shell and shell.follow(await self._worker.run(partial(shell.survey, leader, is_urgent=is_urgent))):
             found = shell.found
             self._switch_to(found.agent if found else None, found.process if found else Process(run.pid))
+            if found and time.time() - (found.process.started_at() or 0) > time.monotonic() - self.output_at:
+                self.output_at = time.monotonic()  # it may have drawn all that it will before we noticed it
         if shell and shell.agent_has_left:
             # At a shutdown the agent may die before the keeper is signalled, which must not look like quitting.
             self._agent_gone.within(LINGER_SECONDS)
