@@ -27,6 +27,21 @@ def test_whether_an_agent_with_no_known_box_has_shown_a_text(after, expected):
     assert has_shown(AGENTS["agy"], "fix the checkout, please", "loading", after) is expected
 
 
+@pytest.mark.parametrize(
+    ("above_box", "expected"),
+    [
+        (" > one\n✦ reply\n[dpty: the session was interrupted]", True),
+        ("4. Be specific for the best results", True),
+        (" ⠋ Resuming session...", True),
+        ("4. Be specific for the best results\n > one\n✦ reply", False),
+        ("4. Be specific for the best results\n > unanswered", False),
+        ("  the end of a long reply", False),
+    ],
+)
+def test_a_resumed_gemini_shows_its_box_before_its_history(above_box, expected):
+    assert AGENTS["gemini"].is_loading_history(f"{above_box}\n >   Type your message\n") is expected
+
+
 def test_a_send_to_a_program_that_is_not_reading_times_out(dpty):
     terminal, pipes = dpty.new("sh", "-c", DEAF), dpty.new("sleep", "600", options=["--pipe"])
     dpty.wait(terminal, "up")

@@ -278,6 +278,10 @@ class Agent:
         found = re.findall(self.input_box, f"{screen}\n", re.MULTILINE) if self.input_box else []
         return " ".join(re.sub("[│┃]", " ", found[-1]).split()) if found else None
 
+    def is_loading_history(self, screen: str) -> bool:
+        """Whether it has yet to show the conversation that it is resuming, and a prompt would miss that."""
+        return False
+
     def dialog(self, screen: str) -> Dialog | None:
         """The permission dialog on this screen, if all of it shows and it is known to be safe to answer."""
         return None

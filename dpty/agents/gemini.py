@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 
 from dpty.agents import evidence
 from dpty.agents.base import Agent, Context, Observation, Storage
@@ -13,6 +14,8 @@ from dpty.timestamps import unix_time
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from dpty.system.processes import Process
+
+_BEFORE_HISTORY = r"\[dpty: |Gemini CLI v|Be specific for the best results"  # a relaunch's notice, its banner, its tips
 
 
 class Gemini(Agent):
@@ -74,6 +77,11 @@ class Gemini(Agent):
         for conversation in headless.keys() & {found, context.conversation}:
             _put_back_header(headless[conversation], conversation, context)
         return Observation(conversation=found or ("" if self._was_cleared(context) else None))
+
+    def is_loading_history(self, screen: str) -> bool:
+        *earlier, latest = re.split(_BEFORE_HISTORY, screen)
+        is_blank = bool(earlier) and not re.search(r"(?m)✦|^ > (?!  Type your)", latest)
+        return is_blank or bool(re.search(r"[⠀-⣿] Resuming session", latest))
 
     def _was_cleared(self, context: Context) -> bool:
         """The project's log shows that some terminal was cleared, and the screen that it was this one."""

@@ -415,6 +415,10 @@ class Typist:
         if self._is_cooked() and not is_sure:  # an agent throws away the lines that wait as it takes the terminal
             return may_be_wrapper and _is_being_read(run.ends.tty or "")
         age = now - max(started_at, signs.dialog_until, self._staged_at)
+        record = self._ledger.record
+        has_history = record.agent_session_id and record.prompt_sent and not record.conversation_is_empty
+        if has_history and age < _BLANK_SECONDS and not is_sure and agent.is_loading_history(view.text):
+            return False
         quiet_for = now - watcher.output_at if watcher.output_at > started_at else 0
         if (is_ready := has_started(agent, view, activity, age=age, quiet_for=quiet_for)) and is_sure:
             self.ready_since = started_at
