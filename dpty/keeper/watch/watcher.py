@@ -98,6 +98,7 @@ class Watcher:
         """What another keeper needs to carry on watching this run, as plain JSON."""
         return {
             "agent_started_at": self.agent_started_at,
+            "has_drawn": self.output_at > self.agent_started_at,
             "seen": [self._seen.conversation, self._seen.activity, self._seen.since],
             "is_frozen": self._is_frozen,
             "shell": self._shell.memo() if self._shell else None,
@@ -114,6 +115,8 @@ class Watcher:
         conversation, activity, since = memo.get("seen", (None, None, None))
         self._seen = Observation(conversation=conversation, activity=activity, since=since)
         self.agent_started_at = memo.get("agent_started_at", self.agent_started_at)
+        if memo.get("has_drawn", True):  # or an idle agent would seem to be still starting
+            self.output_at = time.monotonic()
         self._is_new_job, self._is_frozen = False, memo.get("is_frozen", False)
         if self._is_frozen:
             self._run = None
@@ -207,6 +210,8 @@ class Watcher:
         if shell and shell.follow(await self._worker.run(partial(shell.survey, leader, is_urgent=is_urgent))):
             found = shell.found
             self._switch_to(found.agent if found else None, found.process if found else Process(run.pid))
+            if found and time.time() - (found.process.started_at() or 0) > time.monotonic() - self.output_at:
+                self.output_at = time.monotonic()  # it may have drawn all that it will before we noticed it
         if shell and shell.agent_has_left:
             # At a shutdown the agent may die before the keeper is signalled, which must not look like quitting.
             self._agent_gone.within(LINGER_SECONDS)
