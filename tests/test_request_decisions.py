@@ -10,9 +10,10 @@ from dpty.agents.base import Agent, Dialog
 from dpty.errors import Conflict, InvalidInput, NotFound
 from dpty.keeper.watch import dialogs, requests
 from dpty.keeper.watch.dialogs import HookedWait, Sighting, due_at, follow_wait
+from dpty.keeper.watch.keystrokes import Reader, is_interrupt, keystrokes, pause_before
 from dpty.keeper.watch.notifier import is_attended
+from dpty.keeper.watch.readiness import has_started
 from dpty.keeper.watch.sight import View
-from dpty.keeper.watch.typist import Reader, has_started, is_interrupt, keystrokes, pause_before
 from tests.test_adapters import CODEX_ASKS
 
 LISTENING = View(text="> ", accepts_paste=True)

@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from dpty.agents import AGENTS
+from dpty.keeper.watch.readiness import has_shown, has_started
 from dpty.keeper.watch.sight import View
-from dpty.keeper.watch.typist import has_shown, has_started
 from tests.support.driver import BASH, until
 from tests.support.xterm import require
 

@@ -13,6 +13,8 @@ from dpty.api.session import Session
 from dpty.console.output import complain, write
 from dpty.errors import InvalidInput
 
+_WRITE_BYTES = 64 * 1024
+
 
 def ask(session: Session, text: str, timeout: float | None, as_json: bool) -> None:
     if text == "-":
@@ -33,26 +35,31 @@ def write_last(session: Session, as_json: bool) -> None:
 
 
 def write_transcript(session: Session, as_json: bool) -> None:
+    """A message at a time, since it may be hundreds of megabytes."""
+    lead, is_terminal = b"[", os.isatty(1)
+    pending = bytearray()
+    try:
+        for message in session.transcript():
+            pending += lead + json.dumps(vars(message)).encode() if as_json else _as_text(str(message), is_terminal)
+            lead = b", "
+            if len(pending) > _WRITE_BYTES:
+                write(bytes(pending))
+                pending.clear()
+    finally:  # what came before any damage is still wanted
+        write(bytes(pending))
     if as_json:
-        lead = "["
-        for message in session.transcript():  # one at a time, since it may be hundreds of megabytes
-            write(lead + json.dumps(vars(message)))
-            lead = ", "
-        write("[]\n" if lead == "[" else "]\n")
-        return
-    for message in session.transcript():
-        _write_text(str(message))
+        write("[]\n" if lead == b"[" else "]\n")
 
 
 def _write_reply(reply: Reply, as_json: bool) -> None:
     if as_json:
         write(json.dumps(vars(reply)) + "\n")
     else:
-        _write_text(reply.text)
+        write(_as_text(reply.text, os.isatty(1)))
 
 
-def _write_text(text: str) -> None:
+def _as_text(text: str, is_terminal: bool) -> bytes:
     """Exactly as it is, except that a model's text must not command a terminal."""
-    if os.isatty(1):
+    if is_terminal:
         text = re.sub(r"[^\n\t]+", lambda run: checks.visible(run[0]), text.replace("\r\n", "\n"))
-    write(text.removesuffix("\n").encode() + b"\n")
+    return text.removesuffix("\n").encode() + b"\n"

@@ -52,6 +52,19 @@ def unread_input(tty: int) -> int:
     return _count(tty, termios.FIONREAD)
 
 
+def is_being_read(tty: str) -> bool:
+    """Whether a process waits in `read`. Linux then refuses a second reader, even one that asks for nothing."""
+    try:
+        fd = os.open(tty, os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK)
+        try:
+            os.read(fd, 0)
+        finally:
+            os.close(fd)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
 def interrupt_discards_input(tty: int) -> bool:
     modes = termios.tcgetattr(tty)[_LOCAL_MODES]
     return bool(modes & termios.ISIG and not modes & termios.NOFLSH)

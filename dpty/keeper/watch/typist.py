@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import time
 
 from dpty import limits
@@ -11,6 +10,8 @@ from dpty.agents import hints
 from dpty.errors import Conflict, DptyError, Ended, InvalidInput, TimedOut
 from dpty.keeper.progress import STUCK_SECONDS, Progress
 from dpty.keeper.tasks import Turns, sleep
+from dpty.keeper.watch.keystrokes import KEY_SECONDS, Reader, closed, is_interrupt, keystrokes, pause_before
+from dpty.keeper.watch.readiness import BLANK_SECONDS, has_shown, has_started, says_so, stage
 from dpty.screen import keys, restore
 from dpty.screen.sequences import PASTE_END, PASTE_START
 from dpty.system import streams, terminal
@@ -20,7 +21,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from dpty.agents.base import Agent
     from dpty.keeper.display import Display
     from dpty.keeper.ledger import Ledger
     from dpty.keeper.life import Life
@@ -31,126 +31,16 @@ if TYPE_CHECKING:
     from dpty.keeper.watch.activity import Activity
     from dpty.keeper.watch.draft import Draft
     from dpty.keeper.watch.requests import Requests
-    from dpty.keeper.watch.sight import View
     from dpty.keeper.watch.watcher import Watcher
     from dpty.messages import Send
 
-_CHECK_SECONDS, _KEY_SECONDS = 0.02, 0.03
-_UNKNOWN_AGENT_DELAY, _PROGRAM_DELAY = 0.6, 0.05
-_START_SECONDS, _QUIET_SECONDS, _UNSURE_SECONDS = 15.0, 1.0, 4.0
-_BLANK_SECONDS = 60.0  # on a busy machine an agent can take this long to draw anything
-_GIVE_UP_SECONDS = 180  # on one that never starts
-_SHOW_SECONDS, _SHOWN_LETTERS = 30.0, 12  # for its first text to appear
+_CHECK_SECONDS = 0.02
+_GIVE_UP_SECONDS = 180  # on an agent that never starts
+_SHOW_SECONDS = 30.0  # for its first text to appear
 _DIALOG_SECONDS = 1.0  # for one that has just been answered to leave the screen
 _EXPLAIN_SECONDS = _READ_SECONDS = 5.0
 _EDITOR_SECONDS = 1.0  # for a shell that is starting, or between commands, to reach its line editor
-_QUOTED_TAB = b"\x16\t"  # Ctrl-V makes a line editor take the next key as text
-_COMPLETES = rb"@|^[$#:/]"  # in a word that may name a file, skill, issue, emoji or command
 _INTERRUPTS = (b"\x03", b"\x1b[99;5u", b"\x1b[27;5;99~")  # Ctrl-C: plain, kitty's and xterm's
-
-
-def has_started(agent: Agent, view: View, activity: str | None, *, age: float, quiet_for: float) -> bool:
-    """Whether to type yet. An agent that is still starting drops what is typed, or turns its Enter into a newline.
-
-    `age` counts from its last sign of starting: its launch, a dialog, or a change of `stage`. `quiet_for` counts from
-    its last output, and is 0 before its first.
-    """
-    _, accepts_paste, has_box = stage(agent, view)
-    if agent.input_box and not (has_box or (accepts_paste and view.text)):
-        return False  # however long it takes, since we know what it will look like
-    if not (view.text and quiet_for):  # it has yet to draw: what is on the screen is older, and a dialog may follow
-        return age > _BLANK_SECONDS
-    is_listening = accepts_paste and (activity or not agent.title_signs)
-    if agent.says_idle_early and agent.input_box:
-        is_listening = is_listening and has_box
-    is_quiet = quiet_for > _QUIET_SECONDS if is_listening else quiet_for > _UNSURE_SECONDS and not agent.says_idle_early
-    return age > _START_SECONDS or bool(is_quiet or (is_listening and says_so(agent, view, activity)))
-
-
-def stage(agent: Agent, view: View) -> tuple[bool, bool, bool]:
-    """How far it has got: whether it has drawn anything, takes a paste, and shows its input box."""
-    return bool(view.text), view.accepts_paste, agent.input_text(view.text) is not None
-
-
-def says_so(agent: Agent, view: View, activity: str | None) -> bool:
-    return bool(view.accepts_paste and activity and not (activity == "idle" and agent.says_idle_early))
-
-
-def has_shown(agent: Agent, text: str, before: str, after: str) -> bool:
-    """Whether the screen has taken up the text. A long one may show only one end, or a tag in its place."""
-    if (in_box := agent.input_text(before)) is not None:
-        return agent.input_text(after) != in_box
-    letters, old, new = (re.sub(r"\W", "", each).lower() for each in (text, before, after))
-    signs = (letters[:_SHOWN_LETTERS], letters[-_SHOWN_LETTERS:], "paste", "image")
-    return any(new.count(sign) > old.count(sign) for sign in signs) if letters else after != before
-
-
-def _is_being_read(tty: str) -> bool:
-    """Whether a process waits in `read`. Linux then refuses a second reader, even one that asks for nothing."""
-    try:
-        fd = os.open(tty, os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK)
-        try:
-            os.read(fd, 0)
-        finally:
-            os.close(fd)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
-    return False
-
-
-class Reader(Frozen):
-    """Whatever will read what is typed."""
-
-    kind: str  # of the session
-    agent: Agent | None = None
-    is_cooked: bool = False  # the kernel gathers its input into lines
-    accepts_paste: bool = False
-    is_full_screen: bool = False
-    is_at_prompt: bool = False  # it is the session's own shell
-
-    @property
-    def is_agent(self) -> bool:
-        return self.agent is not None or self.kind not in ("shell", "process")
-
-
-def keystrokes(text: bytes, reader: Reader) -> tuple[bytes, float | None]:
-    """What to write, and how long after it has been read to press Enter. None is in the same burst."""
-    if reader.is_cooked and max(map(len, text.splitlines()), default=0) > terminal.LONGEST_COOKED_LINE:
-        most = terminal.LONGEST_COOKED_LINE
-        raise InvalidInput(f"the program reads by the line, and a terminal cuts those at {most} bytes; split it")
-    # A single line is typed, not pasted, so that `:wq` is still a command to vim. But a typed tab completes.
-    has_tab = b"\t" in text and not (reader.is_full_screen or reader.is_cooked)
-    if reader.accepts_paste and text and (reader.is_agent or has_tab or b"\n" in text or b"\r" in text):
-        data = keys.encode_paste(text)
-    else:
-        data = text.replace(b"\t", _QUOTED_TAB) if has_tab and reader.is_at_prompt else text
-    if not text or reader.is_cooked or reader.is_at_prompt:
-        return data, None
-    # Any other program might take an Enter in the same burst for part of a paste.
-    return (
-        data,
-        reader.agent.enter_delay if reader.agent else _UNKNOWN_AGENT_DELAY if reader.is_agent else _PROGRAM_DELAY,
-    )
-
-
-def closed(prompt: bytes) -> bytes:
-    """With a space after it, where an agent's Enter would otherwise accept a completion or make a new line.
-
-    A slash command by itself is left for the agent's menu to run.
-    """
-    if not prompt or prompt[-1:].isspace() or re.fullmatch(rb"/[\w:-]*", prompt):
-        return prompt
-    is_open = prompt.endswith(b"\\") or re.search(_COMPLETES, prompt.rsplit(None, 1)[-1])
-    return prompt + b" " if is_open else prompt
-
-
-def pause_before(key: str, agent: Agent | None) -> float:
-    """Or Escape and a letter would read as Alt, and an agent would take a quick Enter for part of a paste."""
-    return agent.enter_delay if agent and key.lower() == "enter" else _KEY_SECONDS
-
-
-def is_interrupt(name: str) -> bool:
-    return bool(re.fullmatch(r"(ctrl|c)[-+]c", name, re.IGNORECASE))
 
 
 class Errand(Frozen):
@@ -194,7 +84,7 @@ class Typist:
             await self._press_key(peer, names[0], is_first=True)
             if not (names := names[1:]):
                 return
-            await sleep(self._loop, _KEY_SECONDS)
+            await sleep(self._loop, KEY_SECONDS)
         errand = Errand(peer=peer, interrupts=self._interrupts, is_alone=request.alone)
         if request.alone and not (text or enter or names):
             await self._await_start(errand)
@@ -413,11 +303,11 @@ class Typist:
             self._stage, self._staged_at = reached, watcher.output_at
         is_sure = says_so(agent, view, activity)
         if self._is_cooked() and not is_sure:  # an agent throws away the lines that wait as it takes the terminal
-            return may_be_wrapper and _is_being_read(run.ends.tty or "")
+            return may_be_wrapper and streams.is_being_read(run.ends.tty or "")
         age = now - max(started_at, signs.dialog_until, self._staged_at)
         record = self._ledger.record
         has_history = record.agent_session_id and record.prompt_sent and not record.conversation_is_empty
-        if has_history and age < _BLANK_SECONDS and not is_sure and agent.is_loading_history(view.text):
+        if has_history and age < BLANK_SECONDS and not is_sure and agent.is_loading_history(view.text):
             return False
         quiet_for = now - watcher.output_at if watcher.output_at > started_at else 0
         if (is_ready := has_started(agent, view, activity, age=age, quiet_for=quiet_for)) and is_sure:
