@@ -264,6 +264,7 @@ class Reload(Request[None]):
     installation: tuple[float, ...]
     config: dict[str, Any] | None = None
     is_automatic: bool = False
+    is_proven: bool = False  # that command has just taken over another session, so it needs no rehearsal
 
 
 class Hibernate(Request[None]):

@@ -200,6 +200,20 @@ def test_a_broken_installation_leaves_the_old_keeper_in_place(dpty, damage):
     assert dpty.info(session) == before
 
 
+def test_code_that_has_just_taken_over_is_not_rehearsed_again(dpty):
+    sessions, (copy, newer) = [dpty.shell() for _ in range(3)], installed_later(dpty)
+    with (copy / "keeper/main.py").open("a") as module:
+        module.write(
+            f"\ndef rehearse(mode):\n    print(file=open({str(dpty.project / 'rehearsals')!r}, 'a'), flush=True)\n"
+        )
+    script = "import sys, dpty.api.lifecycle as it\nfor id in sys.argv[2:]: it.reload(it.SessionFiles(sys.argv[1], id))"
+    subprocess.run(
+        [*python(script), dpty.env["DPTY_HOME"], *sessions], env=dpty.env | newer, cwd=dpty.project, check=True
+    )
+    assert all(runs_from(dpty, session, copy) for session in sessions)
+    assert (dpty.project / "rehearsals").read_text() == "\n"
+
+
 def test_new_code_that_fails_only_on_taking_over_gives_way_to_the_old(dpty):
     session, (copy, broken) = dpty.shell(), installed_later(dpty)
     with (copy / "keeper/keeper.py").open("a") as module:

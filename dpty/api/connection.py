@@ -117,11 +117,17 @@ def rouse(home: str, reference: str) -> None:
         pass
 
 
-def ask_to_reload(files: state.SessionFiles, connection: Connection, table: dict[str, Any] | None) -> None:
+def ask_to_reload(
+    files: state.SessionFiles, connection: Connection, table: dict[str, Any] | None, *, is_proven: bool = False
+) -> None:
     """Always raises: Gone once the keeper has made way. With no `table` of config, the session keeps its own."""
     argv, env = installation.keeper_command(files.id, offer.TAKE_OVER, pipe=files.stored_status().pipe)
-    stamp = installation.stamp()
-    connection.ask(messages.Reload(argv=argv, env=env, installation=stamp, config=table, is_automatic=table is None))
+    stamp, is_proven = installation.stamp(), is_proven and "reload.is_proven" in connection.features
+    connection.ask(
+        messages.Reload(
+            argv=argv, env=env, installation=stamp, config=table, is_automatic=table is None, is_proven=is_proven
+        )
+    )
 
 
 def _greet(

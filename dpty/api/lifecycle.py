@@ -27,6 +27,9 @@ _REASONS = {
     "hibernating": "woken from hibernation",
 }
 Environments = dict[str, dict[str, str]]  # by the name of the file that holds each
+# For each installation and kind of keeper, until when its last takeover stands in for a rehearsal.
+_proven_until: dict[tuple[tuple[float, ...], bool], float] = {}
+_PROOF_SECONDS = 2.0
 
 
 @contextlib.contextmanager
@@ -111,14 +114,14 @@ def _publish_login(files: SessionFiles, extra: dict[str, str]) -> None:
 def reload(files: SessionFiles) -> bool:
     """False if it has no keeper to replace."""
     visit.adopt_login()
-    table = config.load().table
+    table, code = config.load().table, (installation.stamp(), files.stored_status().pipe)
     if not (connection := connect(files, upgrade=False)):
         return False
     with connection:
         if "reload" not in connection.features:
             raise Conflict(f"session {files.name()} was started by dpty 0.2.0; it needs one dpty restart first")
         with contextlib.suppress(Gone):
-            ask_to_reload(files, connection, table)
+            ask_to_reload(files, connection, table, is_proven=time.monotonic() < _proven_until.get(code, 0))
     if successor := connect(files, upgrade=False):
         with successor, contextlib.suppress(Gone):
             successor.ask(messages.Follow())  # answered once it has loaded the screen
@@ -126,6 +129,7 @@ def reload(files: SessionFiles) -> bool:
             raise LaunchFailed(
                 f"the installed dpty failed to take over {files.name()}, so the old one serves; see dpty doctor"
             )
+        _proven_until[code] = time.monotonic() + _PROOF_SECONDS
     return True
 
 

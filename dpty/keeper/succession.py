@@ -71,7 +71,7 @@ class Succession:
     async def reload(self, peer: Peer, request: Reload) -> None:
         """Raises if the new code cannot run. Otherwise the process is about to exit."""
         async with self._turns:
-            if not (request.is_automatic and request.installation in self._broken):
+            if not (request.is_proven or (request.is_automatic and request.installation in self._broken)):
                 self._broken.pop(request.installation, None)
                 if complaint := await Worker(self._loop).run(lambda: _rehearse(request.argv, request.env)):
                     self._broken[request.installation] = complaint
