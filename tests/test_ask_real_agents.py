@@ -3,10 +3,12 @@
 import json
 import os
 import random
+import re
 import signal
 
 import pytest
 
+from dpty.agents import AGENTS
 from tests.support.driver import until
 from tests.test_real_agents import NEW, every_agent, type_into_shell
 
@@ -31,7 +33,8 @@ def said(dpty, session):
 
 def finish(ask):
     out, error = ask.communicate(timeout=90)
-    return ask.returncode, out.decode(), error.decode()
+    said = re.sub(r"dpty: still waiting, until the agent has started.*\n", "", error.decode())  # on a slow machine
+    return ask.returncode, out.decode(), said
 
 
 def is_with_model(sandbox, word):
@@ -153,3 +156,13 @@ def test_a_claudes_reply_includes_what_it_says_once_its_background_subagent_has_
     dpty.run("wait", session, "--timeout", "2", status=124)
     sandbox.release()
     assert finish(ask) == (0, "heard:result\n\nheard:result\n", "")
+
+
+def test_enter_waits_until_geminis_menu_has_caught_up(dpty, sandbox):
+    session = type_into_shell(dpty, ["gemini"])
+    dpty("ask", session, "say:one")
+    dpty("send", session, "--no-enter", "/compress")
+    gemini = AGENTS["gemini"]
+    until(lambda: gemini.has_menu_for("/compress", dpty("screen", session)), describe=lambda: dpty("screen", session))
+    screen = dpty("screen", session)
+    assert not gemini.has_menu_for("/compress", re.sub(r"(?m)^( +)compress ", r"\1clear\n\1compress ", screen))

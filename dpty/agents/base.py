@@ -278,6 +278,10 @@ class Agent:
         found = re.findall(self.input_box, f"{screen}\n", re.MULTILINE) if self.input_box else []
         return " ".join(re.sub("[│┃]", " ", found[-1]).split()) if found else None
 
+    def has_menu_for(self, command: str, screen: str) -> bool:
+        """Whether its menu has caught up with this slash command, so that Enter would choose no other."""
+        return True
+
     def is_loading_history(self, screen: str) -> bool:
         """Whether it has yet to show the conversation that it is resuming, and a prompt would miss that."""
         return False

@@ -78,6 +78,10 @@ class Gemini(Agent):
             _put_back_header(headless[conversation], conversation, context)
         return Observation(conversation=found or ("" if self._was_cleared(context) else None))
 
+    def has_menu_for(self, command: str, screen: str) -> bool:
+        """At first the menu lists every command, and Enter would run the top one, which is /clear."""
+        return bool(re.search(rf"> {re.escape(command)}[ │]*\n\W*{re.escape(command[1:])}", screen))
+
     def is_loading_history(self, screen: str) -> bool:
         *earlier, latest = re.split(_BEFORE_HISTORY, screen)
         is_blank = bool(earlier) and not re.search(r"(?m)✦|^ > (?!  Type your)", latest)

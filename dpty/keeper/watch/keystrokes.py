@@ -54,12 +54,16 @@ def keystrokes(text: bytes, reader: Reader) -> tuple[bytes, float | None]:
     )
 
 
+def is_slash_command(prompt: bytes) -> bool:
+    return bool(re.fullmatch(rb"/[\w:-]*", prompt))
+
+
 def closed(prompt: bytes) -> bytes:
     """With a space after it, where an agent's Enter would otherwise accept a completion or make a new line.
 
     A slash command by itself is left for the agent's menu to run.
     """
-    if not prompt or prompt[-1:].isspace() or re.fullmatch(rb"/[\w:-]*", prompt):
+    if not prompt or prompt[-1:].isspace() or is_slash_command(prompt):
         return prompt
     is_open = prompt.endswith(b"\\") or re.search(_COMPLETES, prompt.rsplit(None, 1)[-1])
     return prompt + b" " if is_open else prompt

@@ -10,7 +10,15 @@ from dpty.agents import hints
 from dpty.errors import Conflict, DptyError, Ended, InvalidInput, TimedOut
 from dpty.keeper.progress import STUCK_SECONDS, Progress
 from dpty.keeper.tasks import Turns, sleep
-from dpty.keeper.watch.keystrokes import KEY_SECONDS, Reader, closed, is_interrupt, keystrokes, pause_before
+from dpty.keeper.watch.keystrokes import (
+    KEY_SECONDS,
+    Reader,
+    closed,
+    is_interrupt,
+    is_slash_command,
+    keystrokes,
+    pause_before,
+)
 from dpty.keeper.watch.readiness import BLANK_SECONDS, has_shown, has_started, says_so, stage
 from dpty.screen import keys, restore
 from dpty.screen.sequences import PASTE_END, PASTE_START
@@ -21,6 +29,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from dpty.agents.base import Agent
     from dpty.keeper.display import Display
     from dpty.keeper.ledger import Ledger
     from dpty.keeper.life import Life
@@ -37,6 +46,7 @@ if TYPE_CHECKING:
 _CHECK_SECONDS = 0.02
 _GIVE_UP_SECONDS = 180  # on an agent that never starts
 _SHOW_SECONDS = 30.0  # for its first text to appear
+_MENU_SECONDS = 5.0  # all of it passes for an alias, which the menu does not name
 _DIALOG_SECONDS = 1.0  # for one that has just been answered to leave the screen
 _EXPLAIN_SECONDS = _READ_SECONDS = 5.0
 _EDITOR_SECONDS = 1.0  # for a shell that is starting, or between commands, to reach its line editor
@@ -217,6 +227,8 @@ class Typist:
             await self._await_showing(errand, run, os.fsdecode(text), before)
         if not enter:
             return
+        if reader.agent and not reader.is_cooked and is_slash_command(text):
+            await self._await_menu(errand, reader.agent, text.decode())
         if enter_delay is not None:
             await self._await_reading(errand, run)
             await self._pause(errand, enter_delay)
@@ -265,6 +277,12 @@ class Typist:
                 )
             await self._pause(errand, _CHECK_SECONDS)
             await watcher.look()
+
+    async def _await_menu(self, errand: Errand, agent: Agent, command: str) -> None:
+        patience = time.monotonic() + _MENU_SECONDS
+        while not agent.has_menu_for(command, self._watcher.view.text) and time.monotonic() < patience:
+            await self._pause(errand, _CHECK_SECONDS)
+            await self._watcher.look()
 
     async def _await_reading(self, errand: Errand, run: Run) -> None:
         relay, progress = self._relay, Progress()
