@@ -309,20 +309,26 @@ def test_a_resize_in_an_outage_loses_no_row(dpty, box, xterm, size, is_idle):
     terminal = attach(dpty, f"box:{session}")
     terminal.type("\r")
     terminal.expect(r"L1000{90}\s")
-    box.relay.cut(refuse=True)
-    terminal.expect(NOTICE)
-    box.dpty.reach(session, attached=False, **{"keeper_pid": None} if is_idle else {})
-    read_for(terminal, 0.2)
-    before = bytes(terminal.received)
-    terminal.child.setwinsize(*size[::-1])
-    (box.dpty.project / "more").write_text("\n")
-    box.dpty.wait(session, "L200")
-    box.relay.restore()
+    before = resize_while_cut_off(box, session, terminal, size, "L200", **{"keeper_pid": None} if is_idle else {})
     terminal.expect("L200")
     rows = xterm((80, 24), before, [*size], bytes(terminal.received[len(before) :]))["main"]
     whole = re.findall(r"L(\d{3})(?:0{90}|(?=L|$))", "".join(row["text"] for row in rows))
     numbers = [*map(int, whole)]
     assert (numbers if size[0] >= 80 else sorted({*numbers})) == [*range(1, 201)]
+
+
+def resize_while_cut_off(box, session, terminal, size, last, **state):
+    """The program prints up to `last` meanwhile. Returns what the terminal had been sent before."""
+    box.relay.cut(refuse=True)
+    terminal.expect(NOTICE)
+    box.dpty.reach(session, attached=False, **state)
+    read_for(terminal, 0.2)
+    before = bytes(terminal.received)
+    terminal.child.setwinsize(*size[::-1])
+    (box.dpty.project / "more").write_text("\n")
+    box.dpty.wait(session, last)
+    box.relay.restore()
+    return before
 
 
 def resized_in_an_outage(dpty, box, first, size, missed, **settings):
@@ -332,15 +338,7 @@ def resized_in_an_outage(dpty, box, first, size, missed, **settings):
     terminal = attach(dpty, f"box:{(session := box.dpty.new('sh', '-c', script))}", **settings)
     terminal.type("\r")
     terminal.expect(r"ready\r\n")
-    box.relay.cut(refuse=True)
-    terminal.expect(NOTICE)
-    box.dpty.reach(session, attached=False)
-    read_for(terminal, 0.2)
-    before = bytes(terminal.received)
-    terminal.child.setwinsize(*size[::-1])
-    (box.dpty.project / "more").write_text("\n")
-    box.dpty.wait(session, "end")
-    box.relay.restore()
+    before = resize_while_cut_off(box, session, terminal, size, "end")
     terminal.expect(r"end(.|\n)*\x1b7")
     return before, bytes(terminal.received[len(before) :])
 
