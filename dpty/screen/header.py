@@ -2,7 +2,7 @@
 
 A line that scrolls out from under a header is kept nowhere. So the same output is shown to a twin whose region takes in
 the header, and whose scrollback therefore has such lines. A twin serves only while the output flows downwards, and
-making one is slow. But it can sit out an *aside*, in which the program saves the cursor, draws beside the region, and
+making one is slow. But it can sit out an *aside*, in which the program saves the cursor, draws on the header, and
 comes back.
 """
 
@@ -30,7 +30,7 @@ _LONGEST_RUN = 32 * 1024
 def write(tally: Tally, data: bytes) -> bytes:
     """Returns the lines that it gives. Nothing in `data` may clear the screen or change the region."""
     out = []
-    for run, flow in _runs(data, range(tally.notes.top, tally.notes.bottom), tally.terminal.cols):
+    for run, flow in _runs(data, tally.notes.top, tally.terminal.cols):
         if run != flow and _can_sit_out(tally):
             out.append(_write_flow(tally, run, flow))
         else:
@@ -38,14 +38,14 @@ def write(tally: Tally, data: bytes) -> bytes:
     return b"".join(out)
 
 
-def _runs(data: bytes, region: range, cols: int) -> Iterator[tuple[bytes, bytes]]:
+def _runs(data: bytes, top: int, cols: int) -> Iterator[tuple[bytes, bytes]]:
     """The output in parts, each with what is left of it once its asides are emptied. One with asides has no jumps."""
     start = done = 0
     flow: list[bytes] = []
     for found in _ASIDE_OR_JUMP.finditer(data):
         flow.append(data[done : found.start()])
         done = found.end()
-        if done - start < _LONGEST_RUN and found["aside"] and _keeps_out(found["aside"], region, cols):
+        if done - start < _LONGEST_RUN and found["aside"] and _keeps_out(found["aside"], top, cols):
             flow.append(_EMPTY_ASIDE)
         else:
             yield data[start : found.start()], b"".join(flow)
@@ -54,10 +54,10 @@ def _runs(data: bytes, region: range, cols: int) -> Iterator[tuple[bytes, bytes]
     yield data[start:], b"".join([*flow, data[done:]])
 
 
-def _keeps_out(aside: bytes, region: range, cols: int) -> bool:
+def _keeps_out(aside: bytes, top: int, cols: int) -> bool:
     """No text has more cells than bytes, so none of these labels wraps."""
     return all(
-        0 < int(row or 1) <= region.start and max(1, int(column or 1)) + len(_STYLE.sub(b"", text)) <= cols + 1
+        0 < int(row or 1) <= top and max(1, int(column or 1)) + len(_STYLE.sub(b"", text)) <= cols + 1
         for row, column, text in _LABEL.findall(aside)
     )
 
